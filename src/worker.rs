@@ -136,8 +136,8 @@ impl Worker {
     ) -> Uuid {
         let (id, log) = (assignment.id, FileLog::default());
         let work = async {
-            let (table, task) = assignment.open(&self.opener).await?;
-            Product::of(&task.run(&self.executor, &table, &log).await?, &table, &task)
+            let (table, task) = assignment.open(&self.opener)?;
+            Product::of(task.run(&self.executor, &table, &log).await?)
         };
         let outcome = stop.run_until_cancelled(work).await;
         if !matches!(outcome, Some(Ok(_))) {

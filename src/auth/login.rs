@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 
 use super::scram::{same, sign};
 use super::{ADMIN, Auth, Exchange, Rules, Verifier};
@@ -44,9 +44,8 @@ impl Proof {
             if scheme.eq_ignore_ascii_case("bearer") {
                 return Some(Self::Token(value.trim().into()));
             }
-            let unpadded = value.trim().trim_end_matches('=');
-            let padded = format!("{unpadded}{}", &"==="[..(4 - unpadded.len() % 4) % 4]);
-            let text = String::from_utf8(BASE64_STANDARD.decode(padded).ok()?).ok()?;
+            let bytes = BASE64_STANDARD_NO_PAD.decode(value.trim().trim_end_matches('=')).ok()?;
+            let text = String::from_utf8(bytes).ok()?;
             let (user, password) =
                 text.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
             Some(Self::Password { user: user.into(), password: password.into() })

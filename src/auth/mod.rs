@@ -88,6 +88,20 @@ impl Auth {
         Ok(())
     }
 
+    /// Ends the grants on `scope` and on all within it. What is new there is its `maker`'s.
+    pub async fn reset_grants(&self, scope: Scope, maker: Option<&str>) -> Result<()> {
+        let edit = |rules: &mut Rules| {
+            rules.forget(&scope);
+            if let Some(maker) = maker
+                && rules.is_on()
+            {
+                rules.set_owner(scope, maker, String::new());
+            }
+            Ok(())
+        };
+        self.change(edit).await
+    }
+
     /// Keeps the tokens that are out, if the password is the one that `admin` has already.
     pub async fn set_admin_password(&self, password: &str) -> Result<()> {
         if self.rules().await?.verifier(ADMIN).is_some_and(|known| known.matches(password)) {

@@ -18,7 +18,7 @@ use bytes::Bytes;
 use url::form_urlencoded;
 use uuid::Uuid;
 
-pub use self::outside::http;
+pub use self::outside::{http, version_hint};
 pub use self::registry::Catalogs;
 pub use self::temporary::{TEMPORARY, Temporary};
 use crate::error::Result;

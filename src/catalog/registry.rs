@@ -176,6 +176,11 @@ impl Catalogs {
         found.ok_or_else(|| undefined(name))
     }
 
+    #[cfg(test)]
+    pub fn replace(&self, name: &str, catalog: Arc<dyn Catalog>) {
+        self.open.write().get_mut(name).unwrap().catalog = catalog;
+    }
+
     pub fn is_built_in(&self, name: &str) -> bool {
         self.open.read().get(name).is_some_and(|attached| attached.kind.is_none())
     }

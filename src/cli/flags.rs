@@ -212,6 +212,16 @@ impl Flags {
                 _ => {}
             }
         }
+        for flag in ["data_dir", "state"] {
+            if let Some(worker) = matches.subcommand_matches("worker")
+                && worker.value_source(flag) == Some(ValueSource::CommandLine)
+            {
+                eprintln!(
+                    "warning: a worker keeps nothing, so --{} has no effect",
+                    flag.replace('_', "-")
+                );
+            }
+        }
         Ok(flags)
     }
 }

@@ -5,6 +5,7 @@ mod print;
 mod progress;
 mod serve;
 mod shell;
+mod signals;
 mod sql;
 mod worker;
 
@@ -27,6 +28,8 @@ impl From<Error> for Failure {
     }
 }
 
+/// Runs the `tarn` command with this process's arguments and `TARN_*` variables. It makes runtimes of
+/// its own, so it must not be called from async code.
 pub fn main() -> ExitCode {
     let flags = match Flags::read() {
         Ok(flags) => flags,

@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::flags::{ADMIN_PASSWORD, advertised, cluster_credentials, secret};
+use super::signals::Signals;
 use crate::auth::ADMIN;
 use crate::catalog::DEFAULT_CATALOG;
 use crate::cluster::host_name;
@@ -25,8 +25,7 @@ async fn set_up_demo(engine: &Arc<Engine>) -> Result<()> {
 }
 
 pub async fn serve(config: &Config, has_demo: bool) -> Result<()> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let signals = Signals::catch()?;
     let engine = Engine::open(config).await?;
     if let Some(password) = secret(ADMIN_PASSWORD)? {
         engine
@@ -65,22 +64,13 @@ pub async fn serve(config: &Config, has_demo: bool) -> Result<()> {
     std::io::stdout().write_all(banner.as_bytes()).ok();
 
     let stop = CancellationToken::new();
-    let signals = async {
-        for message in [
-            "stopping once running statements end; signal again to cancel them",
-            "cancelling running statements",
-        ] {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-            tracing::info!("{message}");
-            stop.cancel();
-        }
-    };
+    let messages = [
+        "stopping once running statements end; signal again to cancel them",
+        "cancelling running statements",
+    ];
     let served = tokio::select! {
         served = server.run(engine.clone(), stop.clone()) => served,
-        () = signals => Ok(()),
+        () = signals.twice(&stop, messages) => Ok(()),
     };
     engine.close().await;
     tracing::info!("stopped");

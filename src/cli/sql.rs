@@ -3,7 +3,6 @@
 use std::io::{IsTerminal, Write};
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use futures::{TryStreamExt, pin_mut, stream};
 use tokio_postgres::types::Type;
@@ -164,7 +163,9 @@ async fn run_local(session: &Session, sql: &str, format: Format) -> Result<Optio
             .collect(),
     );
     while let Some(batch) = rows.batches.try_next().await? {
-        print_batch(&batch, &mut printer)?;
+        for row in text::rows(&batch)? {
+            printer.row(row)?;
+        }
     }
     Ok(printer.finish().map(|()| None)?)
 }
@@ -180,21 +181,6 @@ async fn print_copy(mut rows: Rows, options: Arc<files::Options>) -> Result<()> 
         std::io::stdout().write_all(std::mem::take(&mut text).as_bytes())?;
     }
     Ok(std::io::stdout().write_all(text.as_bytes())?)
-}
-
-fn print_batch(batch: &RecordBatch, printer: &mut Printer) -> Result<()> {
-    let columns = batch
-        .columns()
-        .iter()
-        .map(|column| Ok((column, text::printer(column)?)))
-        .collect::<Result<Vec<_>>>()?;
-    for row in 0..batch.num_rows() {
-        let values = columns.iter().map(|(column, print)| {
-            (!text::is_null(column, row)).then(|| text::printed(print, row)).transpose()
-        });
-        printer.row(values.collect::<Result<_>>()?)?;
-    }
-    Ok(())
 }
 
 /// The simple protocol gives values as text, and preparing first gives their types.

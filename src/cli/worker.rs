@@ -3,14 +3,14 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 use uuid::Uuid;
 
 use super::flags::{CLUSTER_TOKEN, Role, WorkerFlags, advertised, cluster_credentials};
+use super::signals::Signals;
 use crate::catalog::http::{self, Http};
-use crate::cluster::{Links, Load, Member, host_name};
+use crate::cluster::{Links, Load, Member, host_name, process_name};
 use crate::config::Config;
 use crate::error::Result;
 use crate::exec::{Executor, Host};
@@ -55,8 +55,7 @@ async fn listen(
 }
 
 pub async fn work(flags: &WorkerFlags, config: &Config) -> Result<()> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let signals = Signals::catch()?;
     let credentials = cluster_credentials()?
         .ok_or_else(|| err!(Config, "a worker needs the server's {CLUSTER_TOKEN}"))?;
     let server = http::url(&flags.join, "--join")?;
@@ -77,7 +76,7 @@ pub async fn work(flags: &WorkerFlags, config: &Config) -> Result<()> {
     let host = flags.roles.contains(&Role::Query).then(host).map(Arc::new);
     let member = Member {
         id: Uuid::new_v4(),
-        name: format!("{}-{}", host_name(), std::process::id()),
+        name: process_name(),
         host: host_name(),
         architecture: std::env::consts::ARCH.into(),
         address: host.as_ref().map(|host| host.address.to_string()),
@@ -102,22 +101,12 @@ pub async fn work(flags: &WorkerFlags, config: &Config) -> Result<()> {
         is_ready,
     });
     let stop = CancellationToken::new();
-    let signals = async {
-        for message in
-            ["leaving once running statements end; signal again to leave now", "leaving now"]
-        {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-            tracing::info!("{message}");
-            stop.cancel();
-        }
-    };
+    let messages =
+        ["leaving once running statements end; signal again to leave now", "leaving now"];
     let outcome = tokio::select! {
         outcome = worker.clone().run(stop.clone()) => outcome,
         outcome = listener.serve(worker) => outcome,
-        () = signals => Ok(()),
+        () = signals.twice(&stop, messages) => Ok(()),
     };
     // To a reader, tasks that are dropped with their runtime look as if they had given all their
     // rows. So the runtimes last as long as the process, and readers see its connections break.

@@ -17,3 +17,8 @@ pub use self::workers::{Crew, Load, Member, Workers};
 pub fn host_name() -> String {
     sysinfo::System::host_name().unwrap_or("localhost".into())
 }
+
+/// What system tables call this server or worker.
+pub fn process_name() -> String {
+    format!("{}-{}", host_name(), std::process::id())
+}

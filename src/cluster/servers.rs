@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::workers::Sighting;
-use super::{Workers, host_name};
+use super::{Workers, host_name, process_name};
 use crate::error::{Error, Result};
 use crate::state::{Fence, State};
 
@@ -91,7 +91,7 @@ impl Term {
 impl Servers {
     pub async fn join(state: State, workers: Arc<Workers>, data_dir: &str) -> Result<Self> {
         let card = Card {
-            name: format!("{}-{}", host_name(), std::process::id()),
+            name: process_name(),
             started_micros: chrono::Utc::now().timestamp_micros(),
             ..Card::default()
         };

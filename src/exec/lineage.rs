@@ -1,10 +1,8 @@
 //! Which columns of its sources each column of a plan's result is computed from.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
 
@@ -25,10 +23,8 @@ fn of_plan(plan: &LogicalPlan, sources: &[Source]) -> Vec<Origin> {
     let at = |at: usize| inputs.iter().filter_map(|it| it.1.get(at)).flatten().cloned().collect();
     let width = plan.schema().fields().len();
     match plan {
-        LogicalPlan::TableScan(scan) => {
-            let provider = source_as_provider(&scan.source).ok();
-            let place =
-                provider.and_then(|own| sources.iter().position(|it| Arc::ptr_eq(&it.0, &own)));
+        LogicalPlan::TableScan(_) => {
+            let place = sources.iter().position(|it| it.is_scanned_by(plan));
             let names = plan.schema().fields().iter().map(|field| field.name());
             names.map(|name| place.map(|at| (at, name.clone())).into_iter().collect()).collect()
         }

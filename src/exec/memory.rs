@@ -45,6 +45,10 @@ struct Usage {
     merges: HashMap<usize, usize>,
 }
 
+pub fn limit_of(pool: &Arc<dyn MemoryPool>) -> usize {
+    if let MemoryLimit::Finite(limit) = pool.memory_limit() { limit } else { usize::MAX }
+}
+
 impl Pool {
     pub fn new(limit: usize) -> Self {
         Self { limit, usage: Mutex::default(), outer: None, cache: None }
@@ -60,8 +64,8 @@ impl Pool {
     }
 
     pub fn within(outer: Arc<dyn MemoryPool>, limit: usize) -> Self {
-        let most = if let MemoryLimit::Finite(most) = outer.memory_limit() { most } else { limit };
-        Self { outer: Some(outer), ..Self::new(limit.min(most)) }
+        let limit = limit.min(limit_of(&outer));
+        Self { outer: Some(outer), ..Self::new(limit) }
     }
 
     fn grants(&self, usage: &Usage, reservation: &MemoryReservation, additional: usize) -> bool {

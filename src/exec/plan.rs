@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::Optimizer;
@@ -13,7 +12,7 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::stages::{self, Spread, Spreading, Staging};
-use super::write::job::{Job, Task};
+use super::write::job::{Job, Product, Task};
 use super::{Planner, params, rules, tune};
 use crate::error::{Error, ErrorKind, Result};
 use crate::iceberg::manifest::ContentFile;
@@ -114,14 +113,7 @@ impl Plan {
 
     pub(super) fn optimized(&self) -> Result<LogicalPlan> {
         let is_distinct = |node: &LogicalPlan| matches!(node, LogicalPlan::RecursiveQuery(query) if query.is_distinct);
-        let walk = self.logical.apply_with_subqueries(|node| {
-            Ok(if is_distinct(node) {
-                TreeNodeRecursion::Stop
-            } else {
-                TreeNodeRecursion::Continue
-            })
-        })?;
-        if walk != TreeNodeRecursion::Stop {
+        if !rules::has_node(&self.logical, is_distinct)? {
             return Ok(match self.joins {
                 JoinStrategy::Hash => self.state.optimize(&self.logical)?,
                 JoinStrategy::SortMerge => {
@@ -148,7 +140,7 @@ impl Plan {
     }
 
     /// The workers to run on, if any, for a plan whose rows are written `to` a table or not.
-    pub(super) async fn staging(
+    async fn staging(
         &self,
         optimized: &LogicalPlan,
         to: Option<&Destination>,
@@ -168,7 +160,7 @@ impl Plan {
     }
 
     /// With `staging`, it is made to be cut into stages.
-    pub(super) async fn physical_of(
+    async fn physical_of(
         &self,
         optimized: &LogicalPlan,
         staging: Option<&Staging>,
@@ -228,12 +220,14 @@ impl Plan {
 
     /// Writes the rows as data files. The plan must give the table's columns, in order.
     pub async fn write(&self, to: &Destination) -> Result<Vec<ContentFile>> {
-        let optimized = self.optimized()?;
-        let staging = self.staging(&optimized, Some(to)).await?;
-        let (job, rows) = (
-            Job { to: to.clone(), task: Task::Insert },
-            self.physical_of(&optimized, staging.as_ref()).await?,
-        );
-        Ok(job.perform(&self.state, rows, staging.as_ref()).await?.files)
+        let job = Job { to: to.clone(), task: Task::Insert };
+        Ok(self.perform(&self.optimized()?, job).await?.files)
+    }
+
+    /// Does `job` with the rows, on workers or not.
+    pub(super) async fn perform(&self, optimized: &LogicalPlan, job: Job) -> Result<Product> {
+        let staging = self.staging(optimized, Some(&job.to)).await?;
+        let rows = self.physical_of(optimized, staging.as_ref()).await?;
+        job.perform(&self.state, rows, staging.as_ref()).await
     }
 }

@@ -12,9 +12,9 @@ use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{
     ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl,
 };
-use datafusion::datasource::{ViewTable, provider_as_source};
+use datafusion::datasource::{ViewTable, provider_as_source, source_as_provider};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, ident, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -131,6 +131,12 @@ impl Source {
 
     pub fn schema(&self) -> SchemaRef {
         self.0.schema()
+    }
+
+    /// Whether `node` is a scan of this very source.
+    pub(super) fn is_scanned_by(&self, node: &LogicalPlan) -> bool {
+        let LogicalPlan::TableScan(scan) = node else { return false };
+        source_as_provider(&scan.source).is_ok_and(|scanned| Arc::ptr_eq(&scanned, &self.0))
     }
 }
 

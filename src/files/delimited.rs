@@ -42,6 +42,15 @@ impl Delimited {
             to_skip -= 1;
         }
         text.read_more().await?;
+        // The layout goes by whole rows, and with none a long header would pass for values.
+        let (options, has_line_feeds) = (&*reading.options, false);
+        let first =
+            Splitter { options, delimiter: options.delimiter.unwrap_or(b','), has_line_feeds };
+        while !text.is_complete
+            && matches!(first.row(text.unread(), false, &mut Vec::new()), Ok(None))
+        {
+            text.read_more().await?;
+        }
         let columns = reading.columns.as_ref();
         let columns = columns.map(|schema| {
             Vec::from_iter(schema.fields().iter().map(|field| field.name().as_str()))

@@ -8,6 +8,10 @@ use super::text::line_ends;
 use super::{Format, Options};
 use crate::error::Result;
 
+/// Far more than there can be columns, since spreadsheets pad their rows with empty fields. A field
+/// takes one byte of text and many of memory.
+const MAX_FIELDS: usize = 1 << 16;
+
 /// `None` is null.
 pub type Field<'a> = Option<Cow<'a, str>>;
 
@@ -50,6 +54,9 @@ impl Splitter<'_> {
                 _ => self.text_field(rest, is_complete)?,
             };
             let Some((field, taken)) = found else { return Ok(None) };
+            if fields.len() == MAX_FIELDS {
+                bail!(TooComplex, "the row has more than {MAX_FIELDS} fields");
+            }
             fields.push(field);
             span = Span { bytes: span.bytes + taken.bytes, lines: span.lines + taken.lines };
             let end = match &bytes[span.bytes..] {

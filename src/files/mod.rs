@@ -6,6 +6,8 @@
 pub mod compression;
 mod delimited;
 mod fields;
+#[cfg(test)]
+mod fuzz;
 mod infer;
 mod json;
 mod layout;

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::{Value as Json, json};
 
-use super::pending::{delete_all, unfinished_files};
+use super::pending::unfinished_files;
 use super::slices::{DataFile, GroupId};
 use super::timeline::{Instant, State};
 use super::{Draft, Settings, Table, log, model};
@@ -116,7 +116,10 @@ impl Draft {
             let file = format!("{}/.hoodie/{}.clean", table.location, self.time());
             table.io.storage().create(&file, model::file(&model::clean(), metadata)?).await?;
         }
-        delete_all(table.io.storage(), needless.iter().map(|it| it.1.path.clone()).collect())
+        table
+            .io
+            .storage()
+            .delete_durably(needless.iter().map(|it| it.1.path.clone()).collect())
             .await?;
         let bytes = needless.iter().map(|it| it.1.size).sum();
         Ok(Cleaned { files: needless.len(), bytes, horizon: horizon.map(Into::into) })
@@ -156,12 +159,12 @@ impl Draft {
             let actions =
                 [action.as_str()].into_iter().chain((action == "commit").then_some("compaction"));
             let names = actions.flat_map(|action| unfinished_files(time, action));
-            delete_all(
-                storage,
-                names.map(|it| format!("{}/.hoodie/{it}", table.location)).collect(),
-            )
-            .await?;
-            storage.object(path)?.delete().await?;
+            storage
+                .delete_durably(
+                    names.map(|it| format!("{}/.hoodie/{it}", table.location)).collect(),
+                )
+                .await?;
+            storage.delete_durably(vec![path.clone()]).await?;
         }
         Ok((cleaned, old.iter().filter(|it| it.action != "clean").count()))
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::options::{KEY_GENERATOR, ORDERING_FIELD, PARTITION_FIELDS, PAYLOAD, TYPE, VERSION};
 use crate::error::{ErrorKind, Result};
 use crate::storage::Storage;
 
@@ -37,12 +38,12 @@ impl Config {
 
     pub fn new(properties: BTreeMap<String, String>) -> Result<Self> {
         let mut config = Self { version: 0, properties };
-        let version = config.get("hoodie.table.version").unwrap_or("0");
+        let version = config.get(VERSION).unwrap_or("0");
         config.version = match version.parse() {
             Ok(version @ (5 | 6 | 8 | 9)) => version,
             _ => bail!(Unsupported, "Hudi table version {version} is not one of 5, 6, 8 and 9"),
         };
-        config.require("hoodie.table.type", &["COPY_ON_WRITE", "MERGE_ON_READ"])?;
+        config.require(TYPE, &["COPY_ON_WRITE", "MERGE_ON_READ"])?;
         config.require("hoodie.table.format", &["native"])?;
         config.require("hoodie.bootstrap.base.path", &[])?;
         Ok(config)
@@ -65,6 +66,10 @@ impl Config {
         self.get(key).map(|value| value.eq_ignore_ascii_case("true"))
     }
 
+    pub fn is_on(&self, key: &str) -> bool {
+        self.flag(key) == Some(true)
+    }
+
     pub fn list(&self, key: &str) -> Vec<&str> {
         self.get(key).into_iter().flat_map(|list| list.split(',')).map(str::trim).collect()
     }
@@ -80,8 +85,7 @@ impl Config {
     }
 
     pub fn is_merge_on_read(&self) -> bool {
-        self.get(super::options::TYPE)
-            .is_some_and(|kind| kind.eq_ignore_ascii_case("MERGE_ON_READ"))
+        self.get(TYPE).is_some_and(|kind| kind.eq_ignore_ascii_case("MERGE_ON_READ"))
     }
 
     pub fn has_meta_fields(&self) -> bool {
@@ -108,14 +112,14 @@ impl Config {
 
     pub fn partition_fields(&self) -> Vec<&str> {
         // A custom key generator has each field's kind after a colon.
-        let fields = self.list("hoodie.table.partition.fields").into_iter();
+        let fields = self.list(PARTITION_FIELDS).into_iter();
         fields.map(|field| field.split_once(':').map_or(field, |(name, _)| name)).collect()
     }
 
     /// Whether a partition's folders spell its columns' values, and not something made from them.
     pub fn has_plain_partitions(&self) -> bool {
         let named = self.get("hoodie.table.keygenerator.type");
-        let class = self.get("hoodie.table.keygenerator.class");
+        let class = self.get(KEY_GENERATOR);
         let own = class.and_then(|class| class.strip_prefix("org.apache.hudi.keygen."));
         named.or(own).is_some_and(|name| {
             let name = name.to_lowercase();
@@ -140,7 +144,7 @@ impl Config {
             return Err(refuse(key));
         }
         let mode = self.get("hoodie.record.merge.mode").filter(|mode| *mode != "CUSTOM");
-        let payload = self.get("hoodie.compaction.payload.class");
+        let payload = self.get(PAYLOAD);
         let strategy = (self.get("hoodie.record.merge.strategy.id"))
             .or(self.get("hoodie.compaction.record.merger.strategy"))
             .filter(|id| ![EVENT_TIME_STRATEGY, COMMIT_TIME_STRATEGY].contains(id));
@@ -162,7 +166,7 @@ impl Config {
 
     /// Those that choose among the rows of one write, whether or not they also decide merges.
     pub fn precombine_fields(&self) -> Vec<&str> {
-        let keys = ["hoodie.table.ordering.fields", super::options::ORDERING_FIELD];
+        let keys = ["hoodie.table.ordering.fields", ORDERING_FIELD];
         keys.into_iter().map(|key| self.list(key)).find(|it| !it.is_empty()).unwrap_or_default()
     }
 }

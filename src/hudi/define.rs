@@ -188,7 +188,7 @@ impl Declared<'_> {
             ("hoodie.timeline.layout.version", "1".into()),
             ("hoodie.table.timeline.timezone", "UTC".into()),
             ("hoodie.archivelog.folder", "archived".into()),
-            ("hoodie.datasource.write.drop.partition.columns", "false".into()),
+            (DROPS_PARTITIONS, "false".into()),
             (IS_OWN, "true".into()),
         ];
         properties.extend(settled.map(|(key, value)| (key.into(), value)));

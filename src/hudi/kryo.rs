@@ -10,17 +10,27 @@ use crate::iceberg::value::Value;
 
 const BY_NAME: u64 = 1;
 const NEW: u64 = 1;
+/// For each byte of a block, how many its mentions of earlier strings may stand for. A record takes
+/// ten or more, and mentions its partition's path.
+const MAX_GROWTH: usize = 256;
 
 struct Reader<'a> {
     bytes: &'a [u8],
     classes: Vec<String>,
     /// Each object so far, if it is a string.
     objects: Vec<Option<String>>,
+    /// The bytes that such mentions may yet stand for.
+    room: usize,
 }
 
 /// `None` if the bytes are anything but delete records whose ordering values are numbers or strings.
 pub fn deletes(bytes: &[u8]) -> Option<Vec<(String, Ordering)>> {
-    let mut reader = Reader { bytes, classes: Vec::new(), objects: Vec::new() };
+    let mut reader = Reader {
+        bytes,
+        classes: Vec::new(),
+        objects: Vec::new(),
+        room: bytes.len().saturating_mul(MAX_GROWTH),
+    };
     reader.begin("[Lorg.apache.hudi.common.model.DeleteRecord;")?;
     let deletes = (1..reader.number()?).map(|_| {
         reader.begin("org.apache.hudi.common.model.DeleteRecord")?;
@@ -97,7 +107,11 @@ impl Reader<'_> {
                 self.objects.push(text.clone());
                 text
             }
-            earlier => Some(self.objects.get(usize::try_from(earlier - 2).ok()?)?.clone()?),
+            earlier => {
+                let text = self.objects.get(usize::try_from(earlier - 2).ok()?)?.as_ref()?;
+                self.room = self.room.checked_sub(text.len())?;
+                Some(text.clone())
+            }
         })
     }
 

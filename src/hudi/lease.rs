@@ -13,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use super::Settings;
+use crate::catalog::HUDI_PROPERTIES;
 use crate::error::{Error, ErrorKind, Result};
 use crate::iceberg::Io;
 use crate::iceberg::commit::{TableLocks, Turn};
@@ -39,6 +40,9 @@ pub struct Decision {
     pub requested: String,
     pub completed: String,
     pub metadata: String,
+    /// For a table's first commit, its `hoodie.properties`. Until that file is there, it is no table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub properties: Option<Vec<u8>>,
 }
 
 /// One taker's place in the sequence.
@@ -90,15 +94,17 @@ impl Place {
     async fn complete(&self, decision: &Decision) -> Result<bool> {
         let (storage, path) =
             (self.io.storage(), |name: &str| format!("{}/.hoodie/{name}", self.location));
-        if storage.object(&path(&decision.completed))?.exists().await? {
-            return Ok(true);
-        }
-        let is_pending = storage.object(&path(&decision.requested))?.exists().await?;
-        if is_pending {
+        if !storage.object(&path(&decision.completed))?.exists().await? {
+            if !storage.object(&path(&decision.requested))?.exists().await? {
+                return Ok(false);
+            }
             // Another process may be completing the same decision, and either will do.
             storage.create(&path(&decision.completed), decision.metadata.clone().into()).await?;
         }
-        Ok(is_pending)
+        if let Some(bytes) = decision.properties.clone() {
+            storage.create(&format!("{}{HUDI_PROPERTIES}", self.location), bytes.into()).await?;
+        }
+        Ok(true)
     }
 
     async fn renew(self, length: Duration) {
@@ -190,6 +196,12 @@ impl Lease {
         };
         if !is_committed.await.map_err(unknown)? {
             bail!(CommitUnknown, "the lease on it ran out during the commit");
+        }
+        // Or the next taker would bring back a table that is half dropped.
+        if decision.properties.is_some()
+            && let Err(error) = place.create(next + 1, &Record::Free).await
+        {
+            tracing::warn!(%error, "a Hudi table's lease was not released");
         }
         self.has_ended.store(true, Ordering::SeqCst);
         Ok(())

@@ -13,6 +13,7 @@ use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 
 use super::log::{self, Block, Key, Kind};
+use super::options::KEY_FIELDS;
 use super::records::{self, Ordering};
 use super::schema::{OPERATION, RECORD_KEY};
 use super::{Slice, Snapshot};
@@ -167,7 +168,7 @@ impl Snapshot {
     /// The record key, and then the ordering fields.
     pub(super) fn key_columns(&self) -> Result<Vec<Column>> {
         let config = &self.table.config;
-        let key = match config.list("hoodie.table.recordkey.fields")[..] {
+        let key = match config.list(KEY_FIELDS)[..] {
             _ if config.has_meta_fields() => self.schema.column(RECORD_KEY),
             [only] => self.schema.column(only),
             _ => None,

@@ -16,6 +16,8 @@ mod commit;
 mod config;
 mod define;
 mod draft;
+#[cfg(test)]
+mod fuzz;
 mod history;
 mod inspect;
 mod kryo;
@@ -36,7 +38,6 @@ mod table;
 mod timeline;
 mod write;
 
-pub use self::clean::Cleaned;
 pub use self::define::{Declared, Spelling};
 pub use self::draft::Draft;
 pub use self::inspect::MetadataTable;

@@ -13,6 +13,7 @@ pub const PAYLOAD: &str = "hoodie.compaction.payload.class";
 pub const KEY_GENERATOR: &str = "hoodie.table.keygenerator.class";
 pub const HIVE_STYLE: &str = "hoodie.datasource.write.hive_style_partitioning";
 pub const URL_ENCODE: &str = "hoodie.datasource.write.partitionpath.urlencode";
+pub const DROPS_PARTITIONS: &str = "hoodie.datasource.write.drop.partition.columns";
 pub const INDEX: &str = "hoodie.index.type";
 pub const BUCKETS: &str = "hoodie.bucket.index.num.buckets";
 pub const BUCKET_FIELDS: &str = "hoodie.bucket.index.hash.field";

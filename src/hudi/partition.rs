@@ -6,6 +6,7 @@ use iceberg::spec::PrimitiveType;
 use percent_encoding::percent_decode_str;
 
 use super::config::Config;
+use super::options::{DROPS_PARTITIONS, HIVE_STYLE, URL_ENCODE};
 use crate::error::Result;
 use crate::iceberg::partition::Tuple;
 use crate::iceberg::value::Value;
@@ -30,18 +31,17 @@ fn parse(text: &str, kind: &PrimitiveType) -> Option<Value> {
 
 /// Empty if the path doesn't tell for certain. The files' own columns then do, and nothing is pruned.
 pub fn values(config: &Config, stand_in: &lake::Table, path: &str) -> Result<Tuple> {
-    let is_on = |key: &str| config.flag(&format!("hoodie.datasource.write.{key}")) == Some(true);
     let (columns, is_only_source) =
-        (&stand_in.default_partitioning()?.columns, is_on("drop.partition.columns"));
+        (&stand_in.default_partitioning()?.columns, config.is_on(DROPS_PARTITIONS));
     let folders = Vec::from_iter(path.split('/'));
     let values = columns.iter().zip(&folders).map(|(column, folder)| {
-        let text = match is_on("hive_style_partitioning") {
+        let text = match config.is_on(HIVE_STYLE) {
             true => folder.strip_prefix(&column.field.name)?.strip_prefix('=')?,
             // Not every writer records that it names the columns.
             false if folder.contains('=') => return None,
             false => folder,
         };
-        let text = match is_on("partitionpath.urlencode") {
+        let text = match config.is_on(URL_ENCODE) {
             true => percent_decode_str(text).decode_utf8().ok()?,
             false if text.contains('%') && !is_only_source => return None,
             false => Cow::Borrowed(text),
@@ -64,12 +64,12 @@ pub fn values(config: &Config, stand_in: &lake::Table, path: &str) -> Result<Tup
 
 /// As a metastore has them: one text for each partition field.
 pub fn texts(config: &Config, path: &str) -> Vec<String> {
-    let (fields, is_encoded) = (config.partition_fields(), config.flag(super::options::URL_ENCODE));
+    let (fields, is_encoded) = (config.partition_fields(), config.is_on(URL_ENCODE));
     let texts = fields.iter().zip(path.splitn(fields.len(), '/')).map(|(name, folder)| {
         let text = folder.strip_prefix(&format!("{name}=")).unwrap_or(folder);
         match is_encoded {
-            Some(true) => percent_decode_str(text).decode_utf8_lossy().into(),
-            _ => text.into(),
+            true => percent_decode_str(text).decode_utf8_lossy().into(),
+            false => text.into(),
         }
     });
     texts.collect()

@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use chrono::{NaiveDateTime, TimeDelta};
-use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 
@@ -18,7 +17,7 @@ use super::timeline::{Instant, State, TIME_FORMAT};
 use super::{Table, model};
 use crate::error::{ErrorKind, Result};
 use crate::iceberg::Io;
-use crate::storage::{IO_CONCURRENCY, Storage};
+use crate::storage::Storage;
 
 /// A key of the extra metadata of each of Tarn's instants.
 pub const MARK: &str = "tarn.writer";
@@ -50,11 +49,6 @@ pub fn unfinished_files(time: &str, action: &str) -> [String; 2] {
     [format!("{time}.{action}.requested"), format!("{time}{inflight}.inflight")]
 }
 
-pub async fn delete_all(storage: &Storage, files: Vec<String>) -> Result<()> {
-    let delete = |file: String| async move { storage.object(&file)?.delete().await };
-    stream::iter(files).map(delete).buffer_unordered(IO_CONCURRENCY).boxed().try_collect().await
-}
-
 /// The mark goes last, so that whoever comes next finishes what this leaves.
 async fn withdraw(storage: &Storage, location: &str, time: &str, action: &str) -> Result<()> {
     for name in unfinished_files(time, action).iter().rev() {
@@ -84,7 +78,7 @@ impl Table {
             if !is_marked && !files.is_empty() {
                 continue;
             }
-            delete_all(storage, files).await?;
+            storage.delete_durably(files).await?;
             withdraw(storage, &self.location, time, action).await?;
             has_found = true;
         }
@@ -125,7 +119,12 @@ impl Pending {
             "compaction" => model::file(&model::compaction_plan(), marked)?,
             "replacecommit" => model::file(&model::replace_request(), marked)?,
             // Hudi's archiver parses it as a commit's metadata.
-_ => json!({"partitionToWriteStats": {}, "compacted": false, "extraMetadata": {MARK: "true"}}).to_string().into(),
+            _ => {
+                let empty = json!({
+                    "partitionToWriteStats": {}, "compacted": false, "extraMetadata": {MARK: "true"},
+                });
+                empty.to_string().into()
+            }
         };
         self.actions.lock().push(action);
         let contents = [request, Bytes::new()];
@@ -168,13 +167,13 @@ _ => json!({"partitionToWriteStats": {}, "compacted": false, "extraMetadata": {M
         action: &'static str,
         kept: &[String],
         metadata: String,
+        properties: Option<Vec<u8>>,
     ) -> Result<()> {
         let (storage, mut others) = (self.io.storage(), self.files.lock().clone());
         let kept_set = std::collections::HashSet::<_>::from_iter(kept);
         others.retain(|file| !kept_set.contains(file));
-        delete_all(storage, others.clone()).await?;
-        let folders = others.iter().filter_map(|file| Some(file.rsplit_once('/')?.0.to_owned()));
-        storage.sync(&Vec::from_iter(folders.chain(kept.iter().cloned()))).await?;
+        storage.delete_durably(others).await?;
+        storage.sync(kept).await?;
         self.announce(action, Json::Null).await?;
         let earlier = self.actions.lock().clone();
         for earlier in earlier.into_iter().filter(|earlier| *earlier != action) {
@@ -182,7 +181,8 @@ _ => json!({"partitionToWriteStats": {}, "compacted": false, "extraMetadata": {M
         }
         let [requested, _] = unfinished_files(&self.time, action);
         let completed = format!("{}.{}", self.time, completed_action(action));
-        let outcome = self.lease.commit(Decision { requested, completed, metadata }).await;
+        let outcome =
+            self.lease.commit(Decision { requested, completed, metadata, properties }).await;
         if outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::CommitUnknown) {
             self.files.lock().clear();
             self.actions.lock().clear();
@@ -200,7 +200,7 @@ _ => json!({"partitionToWriteStats": {}, "compacted": false, "extraMetadata": {M
         let files = std::mem::take(&mut *self.files.lock());
         let actions = std::mem::take(&mut *self.actions.lock());
         let take_back = async {
-            delete_all(self.io.storage(), files).await?;
+            self.io.storage().delete_durably(files).await?;
             for action in actions {
                 withdraw(self.io.storage(), &self.location, &self.time, action).await?;
             }

@@ -11,9 +11,10 @@ use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderB
 use super::kryo;
 use super::log::{Block, Key, take_sized};
 use crate::error::{Error, Result, contain};
+use crate::iceberg::avro::Input;
 use crate::iceberg::cells::{self, Cell};
 use crate::iceberg::read::BATCH_ROWS;
-use crate::iceberg::read::avro::shape::{self, Input, Shape};
+use crate::iceberg::read::avro::shape::{self, Shape};
 
 /// The versions of a delete block since Hudi 0.11 and since 0.14.
 const KRYO_DELETES: i32 = 2;
@@ -78,22 +79,6 @@ pub enum Ordering {
     Several(Vec<Ordering>),
 }
 
-/// Calls `item` for each item of an Avro array.
-fn each<'a>(
-    input: &mut Input<'a>,
-    mut item: impl FnMut(&mut Input<'a>) -> Option<()>,
-) -> Option<()> {
-    while let count = input.long()?
-        && count != 0
-    {
-        if count < 0 {
-            input.long()?;
-        }
-        (0..count.unsigned_abs()).try_for_each(|_| item(input))?;
-    }
-    Some(())
-}
-
 /// The union has one record for each type, which wraps the value.
 fn ordering(input: &mut Input<'_>, is_member: bool) -> Option<Ordering> {
     let shape = match input.long()? {
@@ -113,7 +98,7 @@ fn ordering(input: &mut Input<'_>, is_member: bool) -> Option<Ordering> {
         12 if input.long()? == 0 => return Some(Ordering::Always),
         12 => {
             let mut members = Vec::new();
-            each(input, |input| ordering(input, true).map(|member| members.push(member)))?;
+            input.each(|input| ordering(input, true).map(|member| members.push(member)))?;
             return Some(Ordering::Several(members));
         }
         _ => return None,
@@ -140,7 +125,7 @@ pub fn deletes(block: &Block) -> Result<Vec<(String, Ordering)>> {
     }
     let (mut input, mut deletes) = (Input(&bytes), Vec::new());
     let text = Shape::Union(vec![Shape::Null, Shape::Text]);
-    let read = each(&mut input, |input| {
+    let read = input.each(|input| {
         let (key, _partition) = (text.read(input)?, text.skip(input)?);
         deletes.push((key.text()?.to_owned(), ordering(input, false)?));
         Some(())

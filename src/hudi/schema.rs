@@ -8,7 +8,7 @@ use iceberg::spec::{NestedField, PrimitiveType, Transform};
 use serde_json::Value as Json;
 
 use super::config::Config;
-use super::options::{INDEX, KEY_FIELDS};
+use super::options::{DROPS_PARTITIONS, INDEX, KEY_FIELDS};
 use crate::error::Result;
 use crate::iceberg::define::Definition;
 use crate::iceberg::evolve::{ColumnPath, Part, PartitionField, Term};
@@ -74,7 +74,7 @@ impl Schema {
         let mut columns = avro.iter().map(|field| column(field)).collect::<Result<Vec<_>>>()?;
 
         let partitions = config.partition_fields();
-        if config.flag("hoodie.datasource.write.drop.partition.columns") == Some(true) {
+        if config.is_on(DROPS_PARTITIONS) {
             let declared = created.map(parse).transpose()?.unwrap_or_default();
             for name in partitions.iter().filter(|name| avro.find(name).is_none()) {
                 let known = declared.find(name).map(|(_, field)| column(field));

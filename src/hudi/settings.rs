@@ -6,20 +6,9 @@ use std::time::Duration;
 use parquet::basic::{Compression, GzipLevel, ZstdLevel};
 
 use super::config::Config;
-use super::options::{BUCKET_ENGINE, BUCKETS, INDEX};
+use super::options::{BUCKET_ENGINE, BUCKETS, DROPS_PARTITIONS, INDEX};
 use crate::error::{Error, Result};
 use crate::iceberg::properties::Reader;
-
-/// How a key leads to its file group.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Index {
-    /// A key is looked for in its row's partition.
-    Simple,
-    /// It is looked for in every partition.
-    Global,
-    /// Its hash says which of its partition's groups it is in.
-    Bucket(u32),
-}
 
 /// What INSERT does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,7 +23,8 @@ pub enum Insertion {
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub is_merge_on_read: bool,
-    pub(super) index: Index,
+    /// With a bucket index, a key's hash says which of this many groups of its partition it is in.
+    pub(super) buckets: Option<u32>,
     pub(super) insertion: Insertion,
     pub(super) max_file_size: usize,
     pub(super) small_file_size: u64,
@@ -56,7 +46,6 @@ pub fn refusal(reason: impl std::fmt::Display) -> Error {
 
 fn require_writable(config: &Config) -> Result<()> {
     let has = |key: &str| config.get(key).is_some();
-    let is_on = |key: &str| config.flag(key) == Some(true);
     let objections = [
         (
             has("hoodie.table.metadata.partitions")
@@ -65,12 +54,12 @@ fn require_writable(config: &Config) -> Result<()> {
         ),
         (config.version != 6, "its table version is not 6"),
         (!config.has_meta_fields(), "hoodie.populate.meta.fields is false"),
-        (is_on("hoodie.table.cdc.enabled"), "its change data would go stale"),
+        (config.is_on("hoodie.table.cdc.enabled"), "its change data would go stale"),
+        (config.is_on(DROPS_PARTITIONS), "its files leave out the partition columns"),
         (
-            is_on("hoodie.datasource.write.drop.partition.columns"),
-            "its files leave out the partition columns",
+            config.is_on("hoodie.partition.metafile.use.base.format"),
+            "its partition markers are Parquet",
         ),
-        (is_on("hoodie.partition.metafile.use.base.format"), "its partition markers are Parquet"),
         (
             config.get("hoodie.table.base.file.format").is_some_and(|format| format != "PARQUET"),
             "its base files are not Parquet",
@@ -91,17 +80,13 @@ impl Settings {
         require_writable(config)?;
         let values = HashMap::from_iter(config.properties.clone());
         let read = Reader { values: &values, noun: "the option" };
-        let index = match config.get(INDEX).unwrap_or("SIMPLE").to_uppercase().as_str() {
-            "BUCKET" => Index::Bucket(read.number(BUCKETS, 1, 4)?),
-            name @ ("SIMPLE" | "GLOBAL_SIMPLE") => {
-                match read.flag("index.global.enabled", name != "SIMPLE")? {
-                    true => Index::Global,
-                    false => Index::Simple,
-                }
-            }
+        let buckets = match config.get(INDEX).unwrap_or("SIMPLE").to_uppercase().as_str() {
+            "BUCKET" => Some(read.number(BUCKETS, 1, 4u32)?),
+            // The flag is only checked here. `Schema::key` goes by it.
+            "SIMPLE" | "GLOBAL_SIMPLE" => read.flag("index.global.enabled", false).map(|_| None)?,
             other => return Err(refusal(format!("its index is {other}, not SIMPLE or BUCKET"))),
         };
-        if matches!(index, Index::Bucket(100_000_000..)) {
+        if matches!(buckets, Some(100_000_000..)) {
             bail!(InvalidArgument, "'{BUCKETS}' must have at most 8 digits");
         }
         let insertions = [
@@ -124,7 +109,7 @@ impl Settings {
         };
         Ok(Self {
             is_merge_on_read: config.is_merge_on_read(),
-            index,
+            buckets,
             insertion: read.choice("write.operation", &insertions)?.unwrap_or(Insertion::Upsert),
             max_file_size: read.number("hoodie.parquet.max.file.size", 1, 120 << 20)?,
             small_file_size: read.number("hoodie.parquet.small.file.limit", 0, 16 << 20)?,

@@ -139,7 +139,7 @@ impl Table {
 
     /// Whether Tarn made it.
     pub fn is_own(&self) -> bool {
-        self.config.flag(IS_OWN) == Some(true)
+        self.config.is_on(IS_OWN)
     }
 
     /// Whether its last commit, if it has any, is Tarn's.

@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::commit::{Operation, first_version};
 use super::evolve::{ColumnPath, PartitionField, SortKey, bind_order, bind_spec, check_defaults};
-use super::maintain::import::Mapping;
+use super::name_mapping::Mapping;
 use super::properties::{NAME_MAPPING, TableProperties};
 use super::{Io, Table, types};
 use crate::error::Result;

@@ -107,7 +107,7 @@ impl Table {
     /// Branches and tags. The `iceberg` crate can't list them, and drops a v1 table's.
     pub async fn refs(&self) -> Result<BTreeMap<String, SnapshotReference>> {
         let mut json = match (self.metadata().format_version(), self.metadata_location()) {
-            (FormatVersion::V1, Some(location)) => read_json(self.io(), location).await?.0,
+            (FormatVersion::V1, Some(location)) => read_json(self.io(), location).await?,
             _ => serde_json::to_value(self.metadata())?,
         };
         let refs: Option<BTreeMap<_, _>> = serde_json::from_value(json["refs"].take())

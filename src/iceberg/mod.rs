@@ -21,6 +21,7 @@ pub mod maintain;
 pub mod manifest;
 pub mod metadata_file;
 pub mod moves;
+pub mod name_mapping;
 pub mod partition;
 pub mod plan;
 pub mod portable;

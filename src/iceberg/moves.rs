@@ -13,7 +13,7 @@ pub type Positions = HashMap<String, RoaringTreemap>;
 
 /// Where a file's rows came from, in order. Each run is a source's number, a position in it, and a
 /// count.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Origins(pub Vec<[u32; 3]>);
 
 impl Origins {

@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use iceberg::spec::Snapshot;
 
 use super::deletes::{DeleteIndex, Deletes};
-use super::manifest::{ContentFile, ManifestFile};
+use super::manifest::{ContentFile, Entry, ManifestFile};
 use super::predicate::{Bounds, Predicate};
 use super::{Pruner, Table, prune};
 use crate::error::Result;
@@ -82,6 +82,23 @@ pub async fn plan_scan(
     }
     plan.tasks.sort_by_key(|task| task.sequence);
     Ok(plan)
+}
+
+/// Every data file of the table's snapshot.
+pub async fn all_tasks(table: &Table) -> Result<Vec<Arc<FileTask>>> {
+    Ok(plan_scan(table, table.snapshot().map(AsRef::as_ref), &Predicate::True).await?.tasks)
+}
+
+/// Every delete file of the table's snapshot, whether or not it applies to a data file.
+pub async fn live_deletes(table: &Table) -> Result<Vec<Entry>> {
+    let listed = table.current_manifests().await?;
+    let mut manifests =
+        table.read_manifests(listed.iter().rev().filter(|m| m.holds_deletes).cloned().collect());
+    let mut live = Vec::new();
+    while let Some((_, entries)) = manifests.try_next().await? {
+        live.extend(entries.iter().filter(|entry| entry.is_live()).cloned());
+    }
+    Ok(live)
 }
 
 impl FileTask {

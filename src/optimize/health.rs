@@ -1,13 +1,11 @@
 //! How far a table is from needing nothing.
 
-use futures::TryStreamExt;
-
 use super::Policy;
 use super::plan::by_partition;
 use crate::error::Result;
 use crate::iceberg::Table;
-use crate::iceberg::maintain::compact::all_tasks;
 use crate::iceberg::manifest::Content;
+use crate::iceberg::plan::{all_tasks, live_deletes};
 
 #[derive(Debug, Clone, Default)]
 pub struct Health {
@@ -26,29 +24,25 @@ pub struct Health {
 impl Health {
     pub async fn of(table: &Table, policy: &Policy) -> Result<Self> {
         let (mut it, mut by_position) = (Self::default(), 0);
-        let mut manifests = table.read_manifests(table.current_manifests().await?.to_vec());
-        while let Some((_, entries)) = manifests.try_next().await? {
-            for file in entries.iter().filter(|entry| entry.is_live()).map(|entry| &entry.file) {
-                if file.content == Content::Data {
-                    it.data_files += 1;
-                    it.data_bytes += file.size;
-                    it.records += file.record_count;
-                    it.fragments += i64::from(file.size <= policy.fragment_size);
-                    continue;
-                } else if file.content == Content::PositionDeletes {
-                    it.position_files += 1;
-                    by_position += file.record_count;
-                } else {
-                    it.equality_files += 1;
-                }
-                it.delete_bytes += file.content_size.unwrap_or(file.size);
-                it.deleted_records += file.record_count;
+        for file in live_deletes(table).await?.into_iter().map(|entry| entry.file) {
+            if file.content == Content::PositionDeletes {
+                it.position_files += 1;
+                by_position += file.record_count;
+            } else {
+                it.equality_files += 1;
             }
+            it.delete_bytes += file.content_size.unwrap_or(file.size);
+            it.deleted_records += file.record_count;
         }
         let (mut partitions, mut needless) = (0, 0);
         for files in by_partition(&all_tasks(table).await?) {
             let fragments = files.iter().filter(|task| task.file.size <= policy.fragment_size);
-            needless += fragments.count().saturating_sub(1) as i64;
+            let fragments = fragments.count() as i64;
+            it.data_files += files.len() as i64;
+            it.data_bytes += files.iter().map(|task| task.file.size).sum::<i64>();
+            it.records += files.iter().map(|task| task.file.record_count).sum::<i64>();
+            it.fragments += fragments;
+            needless += (fragments - 1).max(0);
             partitions += 1;
         }
         // Each loses half of its points where a run would fire.

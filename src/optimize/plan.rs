@@ -61,12 +61,6 @@ pub fn by_partition(files: &[Arc<FileTask>]) -> impl Iterator<Item = Files> {
     partitions.into_values()
 }
 
-/// As far as metadata tells.
-fn deleted_rows(task: &FileTask) -> i64 {
-    let own = task.deletes.positions.iter().filter(|file| file.sole_target().is_some());
-    own.map(|file| file.record_count).sum()
-}
-
 fn equality_files(files: &Files) -> usize {
     let mut oldest = HashMap::new();
     for task in files {
@@ -143,7 +137,7 @@ impl Planner<'_> {
             (is_full && is_stale)
                 || (most >= Kind::Major
                     && (is_quiet || is_major || task.file.size > policy.fragment_size)
-                    && deleted_rows(task) as f64 > task.file.record_count as f64 * ratio)
+                    && task.deletes.known_rows() as f64 > task.file.record_count as f64 * ratio)
         };
         let mut small = match forced {
             Some(_) => fragments,

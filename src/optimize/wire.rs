@@ -1,25 +1,25 @@
 //! What a server and its workers say to each other, as JSON. Both must be of one version.
+//!
+//! A task and its product go within that as MessagePack in Base64, since JSON can't hold every value
+//! of a partition.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use roaring::RoaringTreemap;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::queue::Job;
 use super::{Action, Task};
-use crate::catalog::{self, ObjectKind};
 use crate::cluster::Member;
 use crate::error::Result;
+use crate::iceberg::Table;
 use crate::iceberg::maintain::carry::Rework;
-use crate::iceberg::maintain::compact::all_tasks;
-use crate::iceberg::manifest::{self, ContentFile, Entry, ManifestFile, Status};
+use crate::iceberg::manifest::ContentFile;
 use crate::iceberg::moves::Origins;
-use crate::iceberg::portable::Opener;
-use crate::iceberg::{Table, metadata_file};
-use crate::storage::Access;
+use crate::iceberg::portable::{Opener, PortableTable, PortableTasks, as_bitmap};
 
 pub const POLL_PATH: &str = "/api/cluster/poll";
 pub const REPORT_PATH: &str = "/api/cluster/report";
@@ -50,10 +50,8 @@ pub struct Orders {
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {
     pub id: Uuid,
-    /// The text, since a busy table's metadata files are soon deleted.
-    metadata: String,
-    access: Access,
-    paths: Vec<String>,
+    /// The table and the files.
+    input: String,
     action: Action,
 }
 
@@ -63,106 +61,66 @@ pub struct Report {
     pub outcome: Result<Product, String>,
 }
 
-/// Each part is in Base64.
+/// A packed [`Made`].
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Product {
-    Copied { manifest: String, origins: Vec<String> },
-    Resolved(Vec<String>),
+pub struct Product(String);
+
+#[derive(Serialize, Deserialize)]
+enum Made {
+    Copied(Arc<[(ContentFile, Origins)]>),
+    Resolved(Vec<Found>),
 }
 
-fn decoded(text: &str) -> Result<Vec<u8>> {
-    BASE64_STANDARD.decode(text).map_err(|error| err!(Protocol, "a worker's report: {error}"))
+#[derive(Serialize, Deserialize)]
+struct Found(#[serde(with = "as_bitmap")] RoaringTreemap);
+
+fn pack(value: &impl Serialize) -> Result<String> {
+    let bytes = rmp_serde::to_vec(value).map_err(|error| err!(Internal, "{error}"))?;
+    Ok(BASE64_STANDARD.encode(bytes))
+}
+
+fn unpack<T: DeserializeOwned>(text: &str, what: &str) -> Result<T> {
+    let bytes = BASE64_STANDARD.decode(text).map_err(|error| err!(Protocol, "{what}: {error}"))?;
+    rmp_serde::from_slice(&bytes).map_err(|error| err!(Protocol, "{what}: {error}"))
 }
 
 impl Assignment {
     pub fn of(Job { id, ticket, task, .. }: &Job) -> Result<Self> {
-        Ok(Self {
-            id: *id,
-            metadata: String::from_utf8_lossy(&metadata_file::to_json(ticket.table.metadata())?)
-                .into(),
-            access: ticket.table.io().storage().access(),
-            paths: task.files.iter().map(|task| task.file.path.clone()).collect(),
-            action: task.action,
-        })
+        // Resolving needs no metrics, and may take every file of the table.
+        let files = PortableTasks::of(&task.files, |_| !matches!(task.action, Action::Resolve));
+        let input = pack(&(PortableTable::of(&ticket.table), files))?;
+        Ok(Self { id: *id, input, action: task.action })
     }
 
-    pub async fn open(self, opener: &Opener) -> Result<(Table, Task)> {
-        let io = opener.io(&self.access);
-        let entry = catalog::Entry::new(ObjectKind::Table, "the task's metadata");
-        let table =
-            Table::of(&io, &catalog::Entry { text: Some(self.metadata.into()), ..entry }).await?;
-        let all = all_tasks(&table).await?;
-        let all: HashMap<_, _> = all.iter().map(|task| (&task.file.path, task)).collect();
-        let find = |path: &String| {
-            all.get(path)
-                .map(|it| Arc::clone(it))
-                .ok_or_else(|| err!(Corrupt, "the snapshot lacks {path}"))
-        };
-        let files = self.paths.iter().map(find).collect::<Result<_>>()?;
-        Ok((table, Task { files, action: self.action }))
+    pub fn open(self, opener: &Opener) -> Result<(Table, Task)> {
+        let (table, files): (PortableTable, PortableTasks) = unpack(&self.input, "a task")?;
+        Ok((table.open(opener)?, Task { files: files.open(), action: self.action }))
     }
 }
 
 impl Product {
-    pub fn of(rework: &Rework, table: &Table, task: &Task) -> Result<Self> {
-        match (rework, task.action) {
-            (Rework::Copied(written), Action::Rewrite { spec_id, .. }) => {
-                let entries = Vec::from_iter(written.iter().map(|(file, _)| Entry {
-                    status: Status::Added,
-                    snapshot_id: 0,
-                    sequence: 0,
-                    file_sequence: Some(0),
-                    file: file.clone().into(),
-                }));
-                let (spec, listed) = (table.partitioning(spec_id)?, ManifestFile::default());
-                let (_, bytes) =
-                    manifest::write_manifest(table.metadata(), spec, listed, &entries)?;
-                let origins = written.iter().map(|(_, origins)| {
-                    let numbers = origins.0.as_flattened().iter();
-                    BASE64_STANDARD.encode(Vec::from_iter(numbers.flat_map(|it| it.to_le_bytes())))
-                });
-                Ok(Self::Copied {
-                    manifest: BASE64_STANDARD.encode(bytes),
-                    origins: origins.collect(),
-                })
-            }
-            (Rework::Resolved(found), _) => {
-                let encode = |positions: &RoaringTreemap| {
-                    let mut bytes = Vec::new();
-                    positions.serialize_into(&mut bytes)?;
-                    Ok(BASE64_STANDARD.encode(bytes))
-                };
-                Ok(Self::Resolved(found.iter().map(encode).collect::<Result<_>>()?))
-            }
-            _ => bail!(Internal, "a task copied rows that it wasn't asked to"),
-        }
+    pub fn of(rework: Rework) -> Result<Self> {
+        let made = match rework {
+            Rework::Copied(written) => Made::Copied(written),
+            Rework::Resolved(found) => Made::Resolved(found.into_iter().map(Found).collect()),
+        };
+        pack(&made).map(Self)
     }
 
     /// Its files join the run's log.
     pub fn read(&self, Job { ticket, task, .. }: &Job) -> Result<Rework> {
-        match (self, task.action) {
-            (Self::Copied { manifest, origins }, Action::Rewrite { spec_id, .. }) => {
-                let (spec, mut written) = (ticket.table.partitioning(spec_id)?, Vec::new());
-                let listed = ManifestFile { spec_id, ..ManifestFile::default() };
-                let entries = manifest::read_entries(&decoded(manifest)?, &listed, spec)?;
-                for (at, entry) in entries.iter().enumerate() {
-                    let bytes = decoded(origins.get(at).map_or("", String::as_str))?;
-                    let numbers = Vec::from_iter(
-                        bytes.as_chunks().0.iter().map(|it| u32::from_le_bytes(*it)),
-                    );
-                    let origins = Origins(numbers.as_chunks().0.into());
-                    if origins.rows() != entry.file.record_count {
-                        bail!(Protocol, "a worker lost track of rows of {}", entry.file.path);
+        match (unpack::<Made>(&self.0, "a worker's report")?, task.action) {
+            (Made::Copied(written), Action::Rewrite { .. }) => {
+                for (file, origins) in written.iter() {
+                    if origins.rows() != file.record_count {
+                        bail!(Protocol, "a worker lost track of rows of {}", file.path);
                     }
-                    ticket.log.add(ticket.table.io().storage(), entry.file.path.clone());
-                    written.push((ContentFile::clone(&entry.file), origins));
+                    ticket.log.add(ticket.table.io().storage(), file.path.clone());
                 }
-                Ok(Rework::Copied(written.into()))
+                Ok(Rework::Copied(written))
             }
-            (Self::Resolved(found), Action::Resolve) if found.len() == task.files.len() => {
-                let decode =
-                    |text: &String| Ok(RoaringTreemap::deserialize_from(&decoded(text)?[..])?);
-                Ok(Rework::Resolved(found.iter().map(decode).collect::<Result<_>>()?))
+            (Made::Resolved(found), Action::Resolve) if found.len() == task.files.len() => {
+                Ok(Rework::Resolved(found.into_iter().map(|found| found.0).collect()))
             }
             _ => bail!(Protocol, "a worker's report is not of its task"),
         }

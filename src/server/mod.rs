@@ -20,7 +20,6 @@ pub use self::worker::WorkerListener;
 use crate::config::Config;
 use crate::error::Result;
 use crate::sql::Engine;
-pub use crate::storage::tls::ciphers;
 
 /// How long running statements get to finish once the server is told to stop.
 const DRAIN_TIME: Duration = Duration::from_secs(30);

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::ops::ControlFlow;
 
 use arrow::array::ArrayRef;
-use sqlparser::ast::{Expr, SetExpr, Value, Values, visit_expressions, visit_expressions_mut};
+use sqlparser::ast::{Expr, SetExpr, Value, Values, visit_expressions_mut};
 
-use super::syntax::{Insert, Statement};
+use super::syntax::{Insert, Statement, has_subquery};
 
 /// How many values one run takes.
 const MAX_VALUES: usize = 200_000;
@@ -15,16 +15,12 @@ const MAX_VALUES: usize = 200_000;
 pub fn only_row(statement: &Statement) -> Option<(&Insert, &Values)> {
     let Statement::Insert(insert) = statement else { return None };
     let (rows, SetExpr::Values(values)) = (&insert.rows, &*insert.rows.body) else { return None };
-    let reads_tables = visit_expressions(values, |expr| match expr {
-        Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. } => ControlFlow::Break(()),
-        _ => ControlFlow::Continue(()),
-    });
     let is_plain = !insert.overwrite
         && insert.partition.is_empty()
         && insert.on_conflict.is_none()
         && insert.returning.is_empty()
         && (rows.with.is_none() && rows.order_by.is_none() && rows.limit_clause.is_none());
-    (is_plain && values.rows.len() == 1 && reads_tables.is_continue()).then_some((insert, values))
+    (is_plain && values.rows.len() == 1 && !has_subquery(values)).then_some((insert, values))
 }
 
 /// The statements to run, each with its parameters.

@@ -141,3 +141,49 @@ pub async fn write_file(
     upload.finish().await?;
     storage.sync(&[file.into()]).await
 }
+
+#[cfg(test)]
+mod fuzz {
+    use arrow::compute::concat_batches;
+    use arrow::datatypes::DataType;
+
+    use super::*;
+    use crate::fuzz;
+    use crate::iceberg::cells;
+
+    #[test]
+    fn what_is_read_is_written_and_reads_back() {
+        let options = |given: &[(&str, &str)]| {
+            let given = given.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned()));
+            Arc::new(Options::new(&Vec::from_iter(given), None, None).unwrap())
+        };
+        // With a header, no value is at the start, where U+FEFF would be a byte order mark.
+        let (csv, header) = (("format", "csv"), ("header", "true"));
+        let samples = [
+            (options(&[header]), "a\tb\n\\\\N\t\\N\n\\\\.\t\\b\\f\\v\\r\\n\\t\\101é\n\t \n"),
+            (options(&[header, ("delimiter", "|")]), "a|b\nx\\|y|\\\n\n"),
+            (options(&[csv, header]), "a,b\n\"\",\n\"\\.\",\" \"\"x\"\",\r\n\"\n ,é\n"),
+            (
+                options(&[csv, header, ("escape", "\\"), ("null", "N")]),
+                "a,b\nN,\"N\"\n\"\\\"\\\\\",\\\n",
+            ),
+            (options(&[("format", "json")]), r#"{"a": "\u0000\"é", "b": null} {"b": [1, "null"]}"#),
+        ];
+        let samples = samples.map(|(options, text)| (options, text.as_bytes().to_vec()));
+        let schema = cells::schema([("a", DataType::Utf8), ("b", DataType::Utf8)]);
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let read = |options: &Arc<Options>, input: &[u8]| -> Result<RecordBatch> {
+            let reading = Reading::new(options.clone(), Some(schema.clone()));
+            let batches = reading.sent(fuzz::pieces(input, 64), schema.clone(), 1)?;
+            let batches: Vec<RecordBatch> = runtime.block_on(batches.try_collect())?;
+            Ok(concat_batches(&schema, &batches)?)
+        };
+        fuzz::bytes(1000, &samples, |options, input| {
+            let (rows, lines) = (read(options, input)?, Lines(options.clone()));
+            let mut text = lines.header(&schema).unwrap_or_default();
+            lines.each(&rows, |line| text += line).unwrap();
+            assert_eq!(read(options, text.as_bytes()).unwrap(), rows, "written as {text:?}");
+            Ok(())
+        });
+    }
+}

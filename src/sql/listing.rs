@@ -2,13 +2,25 @@
 
 use arrow::datatypes::{Schema, SchemaRef};
 
+use super::output;
 use super::statements::Context;
 use super::statements::describe::Object;
 use super::transaction::FullName;
-use super::{Listing, output};
-use crate::catalog::{ObjectKind, ObjectName};
+use crate::catalog::ObjectKind;
 use crate::error::Result;
 use crate::iceberg::types;
+
+/// A catalog, a namespace in it, or a table in that, with its columns if they were asked for.
+#[derive(Debug, Clone)]
+pub struct Listing {
+    pub catalog: String,
+    pub namespace: Option<String>,
+    pub table: Option<String>,
+    pub is_view: bool,
+    pub columns: Option<SchemaRef>,
+    /// The columns of its primary key.
+    pub key: Vec<String>,
+}
 
 impl Context<'_> {
     /// A table that can't be loaded, or a catalog that is down, must not hide all the others.
@@ -41,10 +53,7 @@ impl Context<'_> {
                 all.push(listing.clone());
                 let objects = self.transaction.visible_objects(&catalog, &namespace).await;
                 for (table, kind) in self.or_left_out(objects).unwrap_or_default() {
-                    let name = FullName {
-                        catalog: catalog.clone(),
-                        object: ObjectName::new(&namespace, &table),
-                    };
+                    let name = FullName::new(&catalog, &namespace, &table);
                     let loaded = if with_columns { self.listed(&name).await } else { None };
                     let key = loaded.iter().flat_map(|table| {
                         let mut ids = Vec::from_iter(table.schema().identifier_field_ids());

@@ -6,7 +6,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Metric, Registry};
 
 use crate::cluster::Workers;
 use crate::error::{ErrorKind, Result};
@@ -26,68 +26,41 @@ pub struct Metrics {
     pub waiting_tasks: Gauge,
 }
 
+fn added<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
 impl Metrics {
     pub fn new(workers: &Workers) -> Self {
-        let mut metrics = Self {
-            registry: Registry::with_prefix("tarn"),
-            statements: Family::default(),
-            seconds: Histogram::new(exponential_buckets(0.001, 4.0, 10)),
-            sessions: Gauge::default(),
-            commits: Counter::default(),
-            reruns: Counter::default(),
-            memory_bytes: Gauge::default(),
-            cache_bytes: Gauge::default(),
-            data_cache_bytes: Gauge::default(),
-            workers: Gauge::default(),
-            waiting_tasks: Gauge::default(),
-        };
-        let registry = &mut metrics.registry;
-        registry.register(
-            "statements",
-            "Statements that ended, by SQLSTATE",
-            metrics.statements.clone(),
-        );
-        registry.register(
+        let mut registry = Registry::with_prefix("tarn");
+        let all = &mut registry;
+        let statements = added(all, "statements", "Statements that ended, by SQLSTATE");
+        let seconds = Histogram::new(exponential_buckets(0.001, 4.0, 10));
+        all.register(
             "statement_seconds",
             "Time from a statement's start to its last row",
-            metrics.seconds.clone(),
+            seconds.clone(),
         );
-        registry.register("sessions", "Open sessions", metrics.sessions.clone());
-        registry.register(
-            "commits",
-            "Transactions that changed a catalog",
-            metrics.commits.clone(),
-        );
-        registry.register(
-            "reruns",
-            "Statements run again after a conflict",
-            metrics.reruns.clone(),
-        );
-        registry.register(
-            "query_memory_bytes",
-            "Memory held under the memory limit",
-            metrics.memory_bytes.clone(),
-        );
-        registry.register(
-            "cache_bytes",
-            "Cached metadata, manifests and footers",
-            metrics.cache_bytes.clone(),
-        );
-        registry.register(
-            "data_cache_bytes",
-            "Cached decoded columns",
-            metrics.data_cache_bytes.clone(),
-        );
-        registry.register(
-            "workers",
-            "Workers that have joined any server",
-            metrics.workers.clone(),
-        );
-        registry.register(
-            "optimizer_waiting_tasks",
-            "Tasks that no optimizer has taken",
-            metrics.waiting_tasks.clone(),
-        );
+        let mut metrics = Self {
+            statements,
+            seconds,
+            sessions: added(all, "sessions", "Open sessions"),
+            commits: added(all, "commits", "Transactions that changed a catalog"),
+            reruns: added(all, "reruns", "Statements run again after a conflict"),
+            memory_bytes: added(all, "query_memory_bytes", "Memory held under the memory limit"),
+            cache_bytes: added(all, "cache_bytes", "Cached metadata, manifests and footers"),
+            data_cache_bytes: added(all, "data_cache_bytes", "Cached decoded columns"),
+            workers: added(all, "workers", "Workers that have joined any server"),
+            waiting_tasks: added(
+                all,
+                "optimizer_waiting_tasks",
+                "Tasks that no optimizer has taken",
+            ),
+            registry,
+        };
+        let registry = &mut metrics.registry;
         registry.register("dispatches", "Plans sent to workers", workers.dispatches.clone());
         registry.register(
             "worker_losses",

@@ -10,7 +10,7 @@ use super::statements::Context;
 use super::syntax::{Name, fold};
 use super::transaction::FullName;
 use crate::auth::Privilege;
-use crate::catalog::{DEFAULT_CATALOG, DEFAULT_NAMESPACE, ObjectName, TEMPORARY};
+use crate::catalog::{DEFAULT_CATALOG, DEFAULT_NAMESPACE, TEMPORARY};
 use crate::error::{ErrorKind, Result};
 use crate::exec::rows::find_name;
 use crate::iceberg::Version;
@@ -133,18 +133,15 @@ impl Context<'_> {
         (catalog, namespace): (String, String),
         ident: &Ident,
     ) -> Result<(FullName, bool)> {
-        let named = |name: String| FullName {
-            catalog: catalog.clone(),
-            object: ObjectName::new(&namespace, name),
-        };
-        if self.transaction.kind(&named(ident.value.clone())).await?.is_some() {
-            return Ok((named(ident.value.clone()), true));
+        let named = |name: &str| FullName::new(&catalog, &namespace, name);
+        if self.transaction.kind(&named(&ident.value)).await?.is_some() {
+            return Ok((named(&ident.value), true));
         }
         let found = pick(
             self.transaction.objects(&catalog, &namespace).await?.into_keys().collect(),
             ident,
         );
-        Ok((named(found.clone().unwrap_or_else(|| fold(ident))), found.is_some()))
+        Ok((named(&found.clone().unwrap_or_else(|| fold(ident))), found.is_some()))
     }
 
     pub(super) async fn locate(&mut self, parts: &[Ident]) -> Result<(FullName, bool)> {

@@ -47,14 +47,14 @@ impl Engine {
 
     async fn answer(self: Arc<Self>, question: Question) -> Result<Json> {
         Ok(match question {
-            Question::Needs(table) => json!(self.needs(table, None).await?),
+            Question::Needs(table) => json!(self.needs(table).await?),
             Question::Files => json!(self.needed_files(None)),
             Question::SystemTable { name, user } => {
                 json!(self.system_table_for_peer(&name, &self.rights(&user).await?).await?)
             }
             Question::Kill { id, user } => json!(self.kill_here(&id, &self.rights(&user).await?)?),
             Question::Cancel { session, key } => json!(self.cancel_keys.cancel(session, &key)),
-            Question::Reconcile => json!(self.pipelines.reconcile(&self).await?),
+            Question::Reconcile => json!(self.pipelines.reconcile(&self).await.map(drop)?),
             Question::PipelineStatuses => json!(self.pipelines.statuses()),
             Question::Changed(names) => {
                 json!(names.into_iter().for_each(|name| self.optimizing.hear(name)))

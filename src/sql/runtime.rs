@@ -1,5 +1,7 @@
 //! The thread pools beside that of the connections.
 
+use std::time::Duration;
+
 use thread_priority::{ThreadPriority, set_current_thread_priority};
 use tokio::runtime::{Builder, Handle, Runtime};
 
@@ -10,6 +12,8 @@ use crate::error::Result;
 pub const STACK_BYTES: usize = 128 << 20;
 /// Of 100. It is a niceness of about 10, which leaves such a thread a tenth of a core that a query wants.
 const LOW_PRIORITY: u8 = 24;
+/// Idle threads are woken in turn, so under any steady load none would last out Tokio's ten seconds.
+const IDLE_THREAD_LIFE: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub struct OwnRuntime {
@@ -19,7 +23,8 @@ pub struct OwnRuntime {
 
 impl OwnRuntime {
     fn new(builder: &mut Builder, threads: usize, name: &str) -> Result<Self> {
-        let builder = builder.worker_threads(threads).max_blocking_threads(64).thread_name(name);
+        builder.max_blocking_threads(64).thread_keep_alive(IDLE_THREAD_LIFE);
+        let builder = builder.worker_threads(threads).thread_name(name);
         let runtime = builder.thread_stack_size(STACK_BYTES).enable_all().build()?;
         Ok(Self { handle: runtime.handle().clone(), owned: Some(runtime) })
     }

@@ -16,7 +16,7 @@ use super::runner::{Request, Runner};
 use super::running::{Running, record};
 use super::settings::Settings;
 use super::syntax::{Control, Statement};
-use super::{Command, Description, Engine, Feed, Output, Parsed, parser};
+use super::{Command, Description, Engine, Feed, Listing, Output, Parsed, parser};
 use crate::catalog::DEFAULT_CATALOG;
 use crate::error::{Error, Result};
 use crate::iceberg::zone::Zone;
@@ -27,18 +27,6 @@ pub enum TransactionStatus {
     Open,
     /// A statement failed, and only a rollback is accepted.
     Aborted,
-}
-
-/// A catalog, a namespace in it, or a table in that, with its columns if they were asked for.
-#[derive(Debug, Clone)]
-pub struct Listing {
-    pub catalog: String,
-    pub namespace: Option<String>,
-    pub table: Option<String>,
-    pub is_view: bool,
-    pub columns: Option<SchemaRef>,
-    /// The columns of its primary key.
-    pub key: Vec<String>,
 }
 
 /// Clones are handles to the same session. When the last goes, an open transaction rolls back.
@@ -276,7 +264,7 @@ impl Session {
             let client = Client {
                 session: session.0.id,
                 user: settings.user.clone(),
-                application: settings.get("application_name")?,
+                application: settings.application_name().into(),
             };
             let query =
                 queries.start(client, parsed.text.clone(), settings.statement_time(), cancel);

@@ -101,6 +101,8 @@ pub struct Settings {
     /// The views of `create_changelog_view`.
     pub changelogs: BTreeMap<String, Arc<ChangeRange>>,
     changed: BTreeMap<&'static str, String>,
+    /// The one that `changed` names.
+    zone: Zone,
     /// What RESET goes back to: the settings with which the session began.
     first: Option<Arc<Settings>>,
     /// For each key that SET LOCAL has changed, the settings before.
@@ -134,6 +136,7 @@ impl Settings {
             connectors: BTreeMap::new(),
             changelogs: BTreeMap::new(),
             changed,
+            zone: Zone::UTC,
             first,
             before_local,
         };
@@ -175,14 +178,16 @@ impl Settings {
         (self.temporary, self.connectors, self.changelogs) = Default::default();
     }
 
+    pub fn application_name(&self) -> &str {
+        self.given("application_name").unwrap_or_default()
+    }
+
     pub fn zone_name(&self) -> &str {
         self.given(TIME_ZONE).unwrap_or("UTC")
     }
 
     pub fn zone(&self) -> Zone {
-        self.given(TIME_ZONE)
-            .and_then(|name| Zone::parse(name).ok())
-            .map_or(Zone::UTC, |(zone, _)| zone)
+        self.zone
     }
 
     pub fn tactics(&self, joins: JoinStrategy) -> Tactics {
@@ -251,7 +256,9 @@ impl Settings {
         match (value, allowed) {
             (None, _) => self.reset(key),
             (Some(value), _) if *key == TIME_ZONE => {
-                _ = self.changed.insert(key, Zone::parse(value)?.1)
+                let (zone, name) = Zone::parse(value)?;
+                self.zone = zone;
+                self.changed.insert(key, name);
             }
             (Some(value), _)
                 if *key == CHECKPOINTS && duration(value).is_none_or(|it| it.is_zero()) =>
@@ -280,6 +287,8 @@ impl Settings {
         if key == SEARCH_PATH {
             (self.catalog, self.namespace) = (from.catalog.clone(), from.namespace.clone());
             self.fallbacks = from.fallbacks.clone();
+        } else if key == TIME_ZONE {
+            self.zone = from.zone;
         }
         self.changed.remove(key);
         self.changed

@@ -3,8 +3,9 @@
 
 use std::fmt::Write;
 
-use arrow::array::{Array, AsArray, PrimitiveArray};
+use arrow::array::{Array, AsArray, PrimitiveArray, RecordBatch};
 use arrow::datatypes::*;
+use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::Datelike;
 
@@ -31,6 +32,21 @@ pub fn is_json(data_type: &DataType) -> bool {
 
 pub fn is_null(array: &dyn Array, row: usize) -> bool {
     array.is_null(row) || array.data_type().is_null()
+}
+
+/// Each value of an array, as Tarn sends it in the Postgres protocol's text format. A null is `None`.
+///
+/// # Errors
+///
+/// If a value has no text, as a date beyond the calendar has none.
+pub fn to_text(array: &dyn Array) -> Result<Vec<Option<String>>, ArrowError> {
+    let texts = || {
+        let print = printer(array)?;
+        (0..array.len())
+            .map(|row| (!is_null(array, row)).then(|| printed(&print, row)).transpose())
+            .collect::<Result<_>>()
+    };
+    texts().map_err(|error| ArrowError::CastError(error.to_string()))
 }
 
 pub fn printer<'a>(array: &'a dyn Array) -> Result<Printer<'a>> {
@@ -227,6 +243,18 @@ fn items(offsets: &[i32], row: usize) -> std::ops::Range<usize> {
 pub fn printed(print: &Printer<'_>, row: usize) -> Result<String> {
     let mut text = String::new();
     print(row, &mut text).map(|()| text)
+}
+
+/// Every value of a batch, row by row.
+pub fn rows(batch: &RecordBatch) -> Result<Vec<Vec<Option<String>>>> {
+    let mut rows = vec![Vec::new(); batch.num_rows()];
+    for column in batch.columns() {
+        let print = printer(column)?;
+        for (at, row) in rows.iter_mut().enumerate() {
+            row.push((!is_null(column, at)).then(|| printed(&print, at)).transpose()?);
+        }
+    }
+    Ok(rows)
 }
 
 fn list_printer(array: &dyn Array) -> Result<Printer<'_>> {

@@ -17,7 +17,7 @@ pub mod tls;
 mod upload;
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -27,6 +27,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
+use uuid::Uuid;
 
 pub use self::disk_cache::DiskCache;
 use self::flush::Flusher;
@@ -42,6 +43,16 @@ use crate::error::{Error, Result};
 
 /// How many storage calls one job keeps in flight.
 pub const IO_CONCURRENCY: usize = 16;
+
+/// Where a local file's bytes wait until they are durable. A crash can leave it behind.
+fn draft_of(location: &str) -> String {
+    format!("{location}.{}.tmp", Uuid::new_v4())
+}
+
+pub fn is_draft(location: &str) -> bool {
+    let parts = location.strip_suffix(".tmp").and_then(|rest| rest.rsplit_once('.'));
+    parts.is_some_and(|(_, id)| id.parse::<Uuid>().is_ok())
+}
 
 /// The stores as one set of options reaches them.
 pub struct Storage {
@@ -201,7 +212,7 @@ impl Storage {
             return Ok(target.write_new(bytes.clone()).await? || target.read().await? == bytes);
         }
         // The bytes reach the disk before they get the name.
-        let draft = format!("{location}.{}.tmp", uuid::Uuid::new_v4());
+        let draft = draft_of(location);
         self.write_durably(&draft, bytes).await?;
         let linked = self.local.copy_if_not_exists(&self.object(&draft)?.path, &target.path).await;
         self.discard(vec![draft]).await;
@@ -215,12 +226,29 @@ impl Storage {
         if !self.is_local(location) {
             return self.object(location)?.write(bytes).await;
         }
-        let (draft, target) =
-            (format!("{location}.{}.tmp", uuid::Uuid::new_v4()), self.object(location)?);
+        let (draft, target) = (draft_of(location), self.object(location)?);
         self.write_durably(&draft, bytes).await?;
         let moved = self.local.rename(&self.object(&draft)?.path, &target.path).await;
         moved.map_err(|error| target.failed(error))?;
         self.sync(&[location.into()]).await
+    }
+
+    fn local_folders_of(&self, files: &[String]) -> BTreeSet<PathBuf> {
+        files.iter().filter_map(|file| Some(self.local_path(file)?.parent()?.to_owned())).collect()
+    }
+
+    /// Deletes files so that no power cut brings them back.
+    pub async fn delete_durably(&self, files: Vec<String>) -> Result<()> {
+        let folders = self.local_folders_of(&files);
+        let delete = |file: String| async move { self.object(&file)?.delete().await };
+        stream::iter(files)
+            .map(delete)
+            .buffer_unordered(IO_CONCURRENCY)
+            .boxed()
+            .try_collect::<()>()
+            .await?;
+        // A file that was begun and never written may have no folder.
+        self.flusher.flush(folders.into_iter().filter(|folder| folder.exists()).collect()).await
     }
 
     /// Deletes a folder with all that it holds.
@@ -264,6 +292,21 @@ impl Storage {
         made.map_err(|error| Error::from(error).context(format!("can't make the folder {folder}")))
     }
 
+    /// Removes the folders of partitions that these deleted files have left empty.
+    pub async fn remove_emptied_partitions(&self, deleted: &[String]) -> Result<()> {
+        let folders = self.local_folders_of(deleted);
+        let is_partition = |folder: &&std::path::Path| {
+            folder.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'='))
+        };
+        let remove = move || {
+            for folder in &folders {
+                // Fails, as it should, at the first that still holds something.
+                _ = folder.ancestors().take_while(is_partition).try_for_each(std::fs::remove_dir);
+            }
+        };
+        Ok(tokio::task::spawn_blocking(remove).await?)
+    }
+
     /// Removes a folder and the folders under it, as far as they hold no file.
     pub async fn remove_empty_folders(&self, folder: &str) -> Result<()> {
         fn remove(folder: &std::path::Path) {
@@ -276,6 +319,11 @@ impl Storage {
             std::fs::remove_dir(folder).ok();
         }
         let Some(path) = self.local_path(folder) else { return Ok(()) };
-        Ok(tokio::task::spawn_blocking(move || remove(&path)).await?)
+        // In a catalog of folders, one that a power cut brought back would be a namespace.
+        let remove_durably = move || {
+            remove(&path);
+            path.parent().filter(|parent| parent.exists()).map_or(Ok(()), fsync)
+        };
+        tokio::task::spawn_blocking(remove_durably).await?
     }
 }

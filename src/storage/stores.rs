@@ -171,18 +171,28 @@ impl Store<'_> {
             );
         };
         let tokens = [host, account].map(|name| format!("adls.sas-token.{name}"));
-        let credentials: [(&[&str], _); 6] = [
-            (&[&tokens[0], &tokens[1], "adls.sas-token"], AzureConfigKey::SasKey),
+        let others: [(&[&str], AzureConfigKey); 5] = [
             (&["adls.auth.shared-key.account.key", "adls.account-key"], AzureConfigKey::AccessKey),
             (&["adls.token"], AzureConfigKey::Token),
             (&["adls.client-id"], AzureConfigKey::ClientId),
             (&["adls.client-secret"], AzureConfigKey::ClientSecret),
             (&["adls.tenant-id"], AzureConfigKey::AuthorityId),
         ];
+        // As in Java, a SAS token comes first: the key may be another account's. The library takes it last.
+        let options = self.options;
+        let login: Vec<_> = match options.first(&[&*tokens[0], &*tokens[1], "adls.sas-token"]) {
+            Some(token) => vec![(AzureConfigKey::SasKey, token)],
+            None => others
+                .into_iter()
+                .filter_map(|(keys, setting)| Some((setting, options.first(keys)?)))
+                .collect(),
+        };
         // A login in the environment would win over some in the options.
-        let has_login = credentials.iter().any(|(keys, _)| self.options.first(keys).is_some());
-        let start =
-            if has_login { MicrosoftAzureBuilder::new } else { MicrosoftAzureBuilder::from_env };
+        let start = if login.is_empty() {
+            MicrosoftAzureBuilder::from_env
+        } else {
+            MicrosoftAzureBuilder::new
+        };
         let mut store = start()
             .with_account(account)
             .with_container_name(container)
@@ -193,10 +203,8 @@ impl Store<'_> {
         } else if host.contains('.') {
             store = store.with_endpoint(format!("https://{}", host.replacen(".dfs.", ".blob.", 1)));
         }
-        for (keys, setting) in credentials {
-            if let Some(value) = self.options.first(keys) {
-                store = store.with_config(setting, value);
-            }
+        for (setting, value) in login {
+            store = store.with_config(setting, value);
         }
         Ok(Arc::new(store.with_http_connector(self.connections).build()?))
     }

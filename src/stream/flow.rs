@@ -221,13 +221,24 @@ impl Flow<'_> {
             places: Arc::new(move |row| places(own[row])),
         };
         let good = all.filter(|row| faults.is_empty() || !faults.contains_key(&sources[row]))?;
+        self.reject(changes, faults, rejected)?;
+        Ok(good)
+    }
+
+    /// Adds the rows that have `faults` to `rejected`, or fails unless it keeps bad records.
+    pub fn reject(
+        &self,
+        changes: &Changes,
+        faults: Faults,
+        rejected: &mut Vec<Rejected>,
+    ) -> Result<()> {
         for (row, error) in faults {
             match changes.reject(row, error) {
                 bad if self.keeps_bad_records => rejected.push(bad),
                 bad => return Err(bad.into_error()),
             }
         }
-        Ok(good)
+        Ok(())
     }
 }
 

@@ -22,4 +22,3 @@ pub use self::connector::{Connector, Given, SCHEMA_FILE, duration};
 pub use self::kafka::Producer;
 pub use self::reader::{Env, Inlet, Item, Lake, Reader, Survey, Upstream};
 pub use self::sources::followed::Followed;
-pub use self::sources::lake::LakeOptions;

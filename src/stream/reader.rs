@@ -15,7 +15,6 @@ use tokio_util::task::AbortOnDropHandle;
 use super::store::Notes;
 use super::{Changes, Followed, Rejected};
 use crate::error::Result;
-use crate::iceberg::changelog::Claims;
 use crate::storage::Storage;
 
 /// How many items a source may be ahead of its consumer.
@@ -73,7 +72,6 @@ pub struct Env {
     pub threads: usize,
     pub storage: Arc<Storage>,
     pub lake: Arc<dyn Lake>,
-    pub claims: Claims,
     pub notes: Notes,
     /// On the snapshots that reading may have to go on from, oldest first.
     pub leases: Arc<Mutex<VecDeque<Arc<i64>>>>,

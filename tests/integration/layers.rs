@@ -4,7 +4,7 @@ use std::path::Path;
 
 const ROWS: &[&str] = &[
     "cli", "server", "worker", "sql", "optimize", "stream", "files", "exec", "cluster", "hudi",
-    "iceberg", "catalog", "auth", "state", "storage", "config", "error",
+    "iceberg", "catalog", "auth", "state", "storage", "config", "fuzz", "error",
 ];
 
 /// Each source file's module, path and text.

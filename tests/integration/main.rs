@@ -1,8 +1,6 @@
-//! Tests that need the built binary or the library's public parts. They are one program, since each
-//! program links all of DataFusion.
+//! Tests that need the built binary, or read the source. They are one program, since each program
+//! links all of DataFusion.
 
-mod commit;
 mod layers;
-mod sample_config;
 mod server;
 mod slt;

@@ -11,7 +11,7 @@ use arrow_flight::sql::client::FlightSqlServiceClient;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
-use tarn::sql::text;
+
 use tokio_postgres::SimpleQueryMessage;
 use tonic::transport::Channel;
 
@@ -71,12 +71,9 @@ async fn over_flight(
             "the streamed schema is not the announced one: {sql}"
         );
         let columns: Vec<_> =
-            batch.columns().iter().map(|column| (column, text::printer(column).unwrap())).collect();
+            batch.columns().iter().map(|column| tarn::to_text(column).unwrap()).collect();
         for row in 0..batch.num_rows() {
-            let values = columns.iter().map(|(column, print)| {
-                (!text::is_null(column, row)).then(|| text::printed(print, row).unwrap())
-            });
-            found.push(values.map(|value| cell(value.as_deref())).collect());
+            found.push(columns.iter().map(|column| cell(column[row].as_deref())).collect());
         }
     }
     Ok(match announced.fields().len() {

@@ -280,6 +280,22 @@ def test_a_rewrite_that_was_planned_before_an_upgrade_changes_no_row_id(server, 
     assert rows(db, lineage) == before
 
 
+@pytest.mark.parametrize("copy", ["OPTIMIZE t", "UPDATE t SET p = 1 WHERE id = 0"])
+def test_rows_that_were_copied_before_they_had_ids_do_not_lose_those_they_get(server, db, copy):
+    create(db)
+    fill(db, 6, partitions=2)
+    db.execute("ALTER TABLE t SET TBLPROPERTIES ('format-version' = '3')")
+    lineage = "SELECT id, _row_id FROM t ORDER BY id"
+    with server.connect(autocommit=False) as copier:
+        copier.execute(copy)
+        db.execute("INSERT INTO t VALUES (1000, 0)")
+        before = rows(db, lineage)
+        with pytest.raises(psycopg.errors.SerializationFailure, match="gave the rows their ids"):
+            copier.commit()
+    db.execute(copy)
+    assert rows(db, lineage) == before
+
+
 def test_equality_deletes_are_applied_and_go_once_no_older_file_is_left(db):
     create(db)
     fill(db, 1, partitions=2, size=3)

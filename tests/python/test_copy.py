@@ -494,6 +494,21 @@ def test_the_files_of_a_pattern_load_together_or_not_at_all(db, tmp_path):
     assert loaded(db) == [(1, "Ada"), (2, "Bob")]
 
 
+@pytest.mark.parametrize("name", ['a""b', 'a\\", 2 AS "b'])
+def test_quotes_within_a_name_stay_part_of_it(db, tmp_path, name):
+    spelled = '"' + name.replace('"', '""') + '"'
+    db.execute(f"CREATE TABLE {spelled} AS SELECT 1 AS {spelled}")
+    db.execute(f"COPY {spelled} ({spelled}) TO '{tmp_path}/a.parquet'")
+    assert pq.read_table(tmp_path / "a.parquet").to_pydict() == {name: [1]}
+    db.execute(f"COPY {spelled} FROM '{tmp_path}/a.parquet'")
+    assert rows(db, f"SELECT * FROM {spelled}") == [(1,), (1,)]
+    first = scalar(db, f"SELECT snapshot_id FROM {spelled}.snapshots WHERE parent_id IS NULL")
+    with db.transaction():
+        db.execute(f"DECLARE c CURSOR FOR SUBSCRIBE {spelled} FROM VERSION {first}")
+        assert db.execute("FETCH 1 FROM c").description[0].name == name
+    db.execute(f"DROP TABLE {spelled}")
+
+
 def test_parquet_loads_by_name(db, tmp_path):
     create(db, f"{PEOPLE}, tier INT")
     pq.write_table(pa.table({"NAME": ["Ada"], "age": [36], "id": [1]}), tmp_path / "a.parquet")

@@ -13,6 +13,7 @@ from pathlib import Path
 import psycopg
 import pytest
 from server_probes import PATIENCE_SECONDS, rows, scalar, wait_until
+from system_calls import finished_calls
 from tarn_command import environment, tarn
 from tarn_server import Server, tarn_binary
 
@@ -121,17 +122,6 @@ def test_a_transaction_open_at_a_kill_leaves_no_trace_in_the_catalog(server):
         assert rows(db, "SELECT * FROM new") == []
 
 
-def finished_calls(trace):
-    """Each traced call in the order in which it returned, with its arguments."""
-    unfinished = {}
-    for line in trace.splitlines():
-        thread, call = line.split(maxsplit=1)
-        if call.endswith("<unfinished ...>"):
-            unfinished[thread] = call
-        else:
-            yield unfinished.pop(thread) + call if call.startswith("<...") else call
-
-
 @pytest.mark.skipif(not shutil.which("strace"), reason="strace is not on PATH")
 @pytest.mark.parametrize(
     "statement",
@@ -161,7 +151,7 @@ def test_files_and_folders_reach_the_disk_before_the_commit_does(tmp_path, state
         timeout=PATIENCE_SECONDS,
         check=True,
     )
-    calls = list(finished_calls(trace.read_text()))
+    calls = [call.line for call in finished_calls(trace)]
 
     def first(pattern, after=-1):
         return next((at for at, call in enumerate(calls) if at > after and re.match(pattern, call)), None)

@@ -275,6 +275,17 @@ def test_a_puffin_file_stays_until_its_last_vector_goes(db):
     assert ids(db) == [3, 6]
 
 
+def test_the_folder_of_a_partition_goes_with_its_last_file(db):
+    db.execute("CREATE TABLE t (id INT, a INT, b INT) PARTITIONED BY (a, b)")
+    db.execute("INSERT INTO t VALUES (1, 1, 1), (2, 1, 2), (3, 2, 1)")
+    db.execute("DELETE FROM t WHERE id > 1")
+    expire(db, ALL)
+    data = folder(db) / "data"
+    assert {str(path.relative_to(data)) for path in data.rglob("*=*")} == {"a=1", "a=1/b=1"}
+    db.execute("INSERT INTO t VALUES (4, 2, 1)")
+    assert ids(db) == [1, 4]
+
+
 def test_statistics_go_with_their_snapshot(db):
     db.execute("CREATE TABLE t (id INT) PARTITIONED BY (id)")
     written = []

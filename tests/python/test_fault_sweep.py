@@ -1,17 +1,21 @@
 """Whichever call of a writing operation fails, and however, its tables are their old selves or their new."""
 
+import json
 import os
 import random
 import re
 import traceback
+from collections import Counter
 
 import psycopg
 import pytest
-from fault_sweep import SUCCESS, WAYS, Case, Operation, Sweep, Told, running_lake
+from fault_gates import WAYS, Case
+from fault_sweep import SUCCESS, Operation, Sweep, Told, running_lake
 from random_dml import mode_properties
 from server_probes import column
 
 SWEEP = os.environ.get("SWEEP")
+JOURNAL = os.environ.get("SWEEP_JOURNAL", os.devnull)
 SEED = os.environ.get("TEST_TARN_SEED", "1")
 
 ROWS = {1: 0, 2: 0, 3: 0, 4: 0}
@@ -120,10 +124,54 @@ HUDI = {
 }
 BACKGROUND = {
     "pipeline": on_t(PLAIN + SOURCE, PIPE, ROWS | {5: 5}),
-    "pipeline_hudi": on_t(hudi("mor") + SOURCE, PIPE, ROWS | {5: 5}),
+    # Its first commit has no rows, only the position to start from.
+    "pipeline_hudi": on_t(hudi("mor") + SOURCE, PIPE, ROWS | {5: 5}, is_in_steps=True),
     "optimizing": on_t(WITH_DELETES, "START OPTIMIZING t FULL", WITHOUT_1),
 }
-FAMILIES = {"statements": STATEMENTS, "procedures": PROCEDURES, "hudi": HUDI, "background": BACKGROUND}
+THREE_PARTS = (
+    *iceberg(2, "merge-on-read", layout="PARTITIONED BY (v)"),
+    "INSERT INTO t VALUES (5, 1), (6, 1), (7, 2), (8, 2)",
+    "DELETE FROM t WHERE id IN (1, 5, 7)",
+)
+PARTIAL = "options => map('rewrite-all', 'true', 'partial-progress.enabled', 'true')"
+# The tag's snapshot needs a file that the update has replaced, and the statistics are of the last snapshot.
+LITTERED = (
+    *PLAIN,
+    "ALTER TABLE t CREATE TAG kept",
+    "ANALYZE t",
+    CHANGES["update"][0],
+    MERGE,
+    "ANALYZE t",
+    LOOSE_FILE % "t/data",
+)
+KEEP_ONE = "'clean.retain_commits' = '1', 'archive.min_commits' = '2', 'archive.max_commits' = '3'"
+IN_STEPS = {
+    **{
+        f"partial_{name}": on_t(
+            THREE_PARTS, f"CALL system.{name}('t', {PARTIAL})", WITHOUT_1 | {6: 1, 8: 2}, is_in_steps=True
+        )
+        for name in ("rewrite_data_files", "rewrite_position_delete_files")
+    },
+    "vacuum": on_t(LITTERED, "VACUUM t RETAIN 0 MINUTES", CHANGES["merge"][1], is_in_steps=True),
+    "hudi_vacuum": on_t(
+        (
+            *hudi("cow"),
+            INSERTS["overwrite"][0],
+            *(sql.format("t") for sql in FILL),
+            f"ALTER TABLE t SET TBLPROPERTIES ({KEEP_ONE})",
+        ),
+        "VACUUM t",
+        ROWS | {5: 5},
+        hudi_versions=1,
+    ),
+}
+FAMILIES = {
+    "statements": STATEMENTS,
+    "procedures": PROCEDURES,
+    "hudi": HUDI,
+    "background": BACKGROUND,
+    "steps": IN_STEPS,
+}
 OPERATIONS = {name: operation for family in FAMILIES.values() for name, operation in family.items()}
 
 
@@ -133,18 +181,31 @@ def lake(tmp_path_factory):
         yield running
 
 
+def outcome_of(sweep, case):
+    try:
+        return "passed" if sweep.trial(case) else "not reached"
+    except (AssertionError, psycopg.Error) as error:
+        return f"failed: {''.join(traceback.format_exception_only(error))}"
+
+
 @pytest.mark.skipif(not SWEEP, reason="SWEEP is not set")
 @pytest.mark.parametrize("name", OPERATIONS if SWEEP else ["all"])
 def test_every_fault(lake, name):
-    sweep, failures, missed = Sweep(lake, OPERATIONS[name]), [], []
-    cases = [case for case in sweep.cases if SWEEP == "all" or re.search(SWEEP, str(case))]
-    for case in cases:
-        try:
-            if not sweep.trial(case):
-                missed.append(str(case))
-        except (AssertionError, psycopg.Error) as error:
-            failures.append(f"{case}\n{''.join(traceback.format_exception_only(error))}")
-    print(f"{name}: {len(cases)} of {len(sweep.cases)} cases, {len(failures)} failed, not reached: {missed}")
+    sweep, failures, tally = Sweep(lake, OPERATIONS[name]), [], Counter()
+    with open(JOURNAL, "a+", buffering=1) as journal:
+        journal.seek(0)
+        earlier = [json.loads(line) for line in journal]
+        for case in sweep.cases:
+            if SWEEP != "all" and not re.search(SWEEP, str(case)):
+                continue
+            outcome = "passed"
+            if [name, str(case), outcome] not in earlier:
+                outcome = outcome_of(sweep, case)
+                print(json.dumps([name, str(case), outcome]), file=journal)
+            tally[outcome.partition(":")[0]] += 1
+            if outcome.startswith("failed"):
+                failures.append(f"{case} {outcome}")
+    print(f"{name}: of {len(sweep.cases)} cases, {dict(tally)}")
     assert not failures, "\n".join(failures)
 
 
@@ -180,6 +241,23 @@ def test_a_commit_in_doubt_is_reported_so_and_the_sweep_would_notice_a_lie(lake,
     assert overwrite.judge(told)[0] == ("new" if lands else "old")
     with pytest.raises(AssertionError, match="not the (old|new) self"):
         overwrite.judge(Told(("old",), "failure") if lands else SUCCESS)
+
+
+def test_a_failed_rewrite_in_steps_keeps_its_earlier_steps_and_is_no_success(lake):
+    sweep = Sweep(lake, OPERATIONS["partial_rewrite_data_files"])
+    writes = [case for case in sweep.cases if case.way == "error" and "UPDATE objects" in case.call.what]
+    assert len(writes) == 3
+    lake.restore(sweep.operation.setup)
+    _, told = sweep.perform(writes[2])
+    assert sweep.judge(told) == ["step 2"]
+    with pytest.raises(AssertionError, match="not the new self"):
+        sweep.judge(SUCCESS)
+
+
+def test_a_pipeline_that_is_stored_is_no_failure_though_it_starts_late(lake):
+    sweep = Sweep(lake, OPERATIONS["pipeline"])
+    listings = [it for it in sweep.cases if "SELECT name, id, definition" in it.call.what]
+    assert any([sweep.trial(case) for case in listings if case.way == "lost reply"])
 
 
 def test_the_sweep_notices_a_second_commit_and_a_lost_file(lake, overwrite):

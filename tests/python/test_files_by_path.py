@@ -34,6 +34,15 @@ def test_iceberg_scan_reads_one_metadata_file_or_a_folders_latest(db):
     assert scalar(db, f"SELECT count(*) FROM iceberg_scan('{folder}')") == 3
 
 
+def test_iceberg_scan_takes_the_highest_version_while_the_hint_is_being_rewritten(db):
+    db.execute("CREATE TABLE t AS SELECT 1 AS id")
+    db.execute("INSERT INTO t VALUES (2)")
+    folder = local_path(metadata_file(db, "t")).parent
+    for hint, ids in {"0\n": [1], "": [1, 2]}.items():
+        (folder / "version-hint.text").write_text(hint)
+        assert column(db, f"SELECT id FROM iceberg_scan('{folder.parent}') ORDER BY id") == ids
+
+
 def test_a_moved_table_is_read_through_the_path_map(tmp_path):
     create = f"CREATE TABLE t LOCATION '{tmp_path}/old/t' AS SELECT id FROM range(4)"
     assert tarn(tmp_path, "sql", "-c", create)[0] == 0

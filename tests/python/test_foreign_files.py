@@ -235,3 +235,18 @@ def test_an_unknown_transform_is_ignored_by_reads(db):
     editor.save()
     assert column(db, "SELECT id FROM odd WHERE id = 2") == [2]
     refusal(db, "INSERT INTO odd VALUES (3)", "0A000")
+
+
+def test_a_manifest_that_is_listed_again_inherits_the_new_sequence_number(db):
+    """Java keeps its manifests when it tries a commit again, and the first try may have been read."""
+    db.execute("CREATE TABLE again AS SELECT 1 AS id")
+    assert column(db, "SELECT sequence_number FROM again.entries") == [1]
+    editor = TableEditor(db, "again")
+    editor.manifest_list.records[0].update(sequence_number=2, min_sequence_number=2)
+    listed, file = editor.new_path(".avro"), editor.new_path(".metadata.json")
+    editor.manifest_list.write(listed)
+    editor.snapshot.update({"manifest-list": listed.as_uri(), "sequence-number": 2})
+    file.write_text(json.dumps(editor.metadata | {"last-sequence-number": 2}))
+    db.execute("DROP TABLE again")
+    db.execute(f"CALL system.register_table('again', '{file}')")
+    assert column(db, "SELECT sequence_number FROM again.entries") == [2]

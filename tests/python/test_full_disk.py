@@ -42,7 +42,9 @@ def test_a_write_is_whole_or_absent_however_little_room_there_is(server, db, kin
     filler = Path(f"/proc/{server.process.pid}/root{server.data_dir}/filler")
     for room in range(32):
         table = f"t{room}"
-        db.execute(f"CREATE TABLE {table} {TABLES[kind]} AS SELECT id, 0 AS v FROM range(3)")
+        db.execute(f"CREATE TABLE {table} {TABLES[kind]} AS SELECT id, 0 AS v FROM range(2)")
+        # A new Hudi table has one more lease record, whose page the next write would get.
+        db.execute(f"INSERT INTO {table} VALUES (2, 0)")
         disk = os.statvfs(filler.parent)
         filler.write_bytes(bytes(disk.f_bavail * disk.f_bsize - room * PAGE))
         try:

@@ -140,7 +140,8 @@ def test_a_tables_life_on_azure(azurite, db, scheme, service, login):
     container, host = azurite.container(), f"{azurite.account}.{service}.core.windows.net"
     logins = {
         "key": {"adls.auth.shared-key.account.key": azurite.key},
-        "sas": {f"adls.sas-token.{host}": azurite.sas_token(container)},
+        # The token wins over another account's key.
+        "sas": {f"adls.sas-token.{host}": azurite.sas_token(container), "adls.account-key": "b3RoZXI="},
     }
     options = {"adls.endpoint": azurite.endpoint} | logins[login]
     assert_whole_life(db, f"{scheme}://{container}@{host}/w", options, lambda: azurite.keys(container))

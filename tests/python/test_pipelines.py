@@ -109,6 +109,24 @@ def test_a_paused_pipeline_commits_nothing_and_resumes_where_it_stopped(db):
     assert found == list(range(1, len(found) + 1))
 
 
+def test_a_paused_pipeline_whose_table_is_away_at_the_start_keeps_its_source_once_it_is_back(tmp_path):
+    with Server(tmp_path / "data") as server, server.connect() as db:
+        db.execute("CREATE TABLE source AS SELECT 1 AS n; CREATE TABLE t (n INT)")
+        start(db, "INSERT INTO t SELECT * FROM source")
+        wait_for_rows(db, ALL, [(1,)])
+        db.execute("ALTER PIPELINE p PAUSE; INSERT INTO source VALUES (2); INSERT INTO source VALUES (3)")
+        metadata = local_path(metadata_file(db, "t"))
+    away = metadata.rename(tmp_path / "away")
+    with Server(tmp_path / "data") as server, server.connect() as db:
+        let_intervals_pass()
+        assert position(db) is None
+        away.rename(metadata)
+        wait_until(lambda: position(db), "the position is known")
+        db.execute("CALL system.expire_snapshots('source', now() + INTERVAL '1' DAY)")
+        db.execute("ALTER PIPELINE p RESUME")
+        wait_for_rows(db, ALL, [(1,), (2,), (3,)])
+
+
 def test_a_dropped_pipeline_stops_and_leaves_its_tables(db, copying):
     db.execute("DROP PIPELINE p")
     copying.put({"id": 2, "v": 20})

@@ -28,7 +28,7 @@ impl Service {
         let variables =
             [format!("AWS_ENDPOINT_URL_{}", name.to_uppercase()), "AWS_ENDPOINT_URL".into()];
         let endpoint = (options.get(&format!("{name}.endpoint")).map(String::from))
-            .or_else(|| variables.iter().find_map(|variable| std::env::var(variable).ok()))
+            .or_else(|| variables.iter().find_map(|name| aws::variable(name)))
             .unwrap_or_else(|| format!("https://{name}.{region}.amazonaws.com"));
         let endpoint = super::http::url(&endpoint, &format!("{name}.endpoint"))?.into();
         Ok(Self {

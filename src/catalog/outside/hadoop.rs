@@ -38,6 +38,16 @@ pub fn is_folder_name(name: &str) -> bool {
         && !name.contains(|c: char| c == '/' || c.is_control())
 }
 
+/// The text of the version hint of the table in `folder`. It is empty if there is none.
+pub async fn version_hint(storage: &Storage, folder: &str) -> Result<String> {
+    match storage.object(&format!("{folder}/metadata/{HINT}"))?.read().await {
+        Err(error) if error.kind() == ErrorKind::FileNotFound => Ok(String::new()),
+        // Another writer may cut a local file short while it is being read.
+        Err(_) if storage.is_local(folder) => Ok(String::new()),
+        text => Ok(String::from_utf8_lossy(&text?).trim().to_owned()),
+    }
+}
+
 impl Hadoop {
     pub fn new(storage: &Arc<Storage>) -> Result<Self> {
         let warehouse = location::normalize(storage.options().require("warehouse")?);
@@ -69,12 +79,7 @@ impl Hadoop {
 
     /// A table's newest metadata file. `None` if the folder is no table's.
     async fn newest(&self, folder: &str) -> Result<Option<String>> {
-        let hint = match self.storage.object(&format!("{folder}/metadata/{HINT}"))?.read().await {
-            Err(error) if error.kind() == ErrorKind::FileNotFound => None,
-            // Another writer may cut a local file short while it is being read.
-            Err(_) if self.storage.is_local(folder) => None,
-            text => String::from_utf8_lossy(&text?).trim().parse::<u32>().ok(),
-        };
+        let hint = version_hint(&self.storage, folder).await?.parse::<u32>().ok();
         let mut newest = None;
         for version in hint.into_iter().flat_map(|hint| u64::from(hint)..) {
             let Some(file) = self.file_of(folder, version).await? else { break };
@@ -191,9 +196,10 @@ impl Hadoop {
         let mut others: Vec<_> = others.try_collect().await?;
         // A new table of this name may soon have such files.
         others.retain(|file| !versions.contains(file));
-        for file in versions {
-            self.storage.object(&file)?.delete().await?;
-        }
+        // The newest goes last, so that a crash never leaves an older version of the table.
+        let newest = versions.split_off(versions.len().saturating_sub(1));
+        self.storage.delete_durably(versions).await?;
+        self.storage.delete_durably(newest).await?;
         self.storage.discard(others).await;
         self.storage.remove_empty_folders(&folder).await?;
         Ok(Outcome::Committed)

@@ -77,7 +77,7 @@ impl Backend for HudiFolders {
             Step::Create(..) | Step::Update { .. } => {}
             Step::Rename { .. } => bail!(Unsupported, "it can't rename a table"),
             Step::Drop(name, entry) => {
-                self.storage.object(&entry.metadata_location)?.delete().await?;
+                self.storage.delete_durably(vec![entry.metadata_location.clone()]).await?;
                 self.storage.remove_folder(&self.folder(&[&name.namespace, &name.name])?).await?
             }
             Step::CreateNamespace(name, properties) if properties.is_empty() => {

@@ -24,6 +24,7 @@ use parking_lot::Mutex;
 use serde_json::Value as Json;
 use uuid::Uuid;
 
+pub use self::hadoop::version_hint;
 pub use self::kind::Kind;
 use self::step::Step;
 use super::{

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::common::JoinSide;
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit};
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::physical_plan::metrics::Count;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
@@ -20,6 +20,7 @@ use super::table::{self, Table};
 use super::{Spec, probe};
 use crate::error::Result;
 use crate::exec::batch_size::{compacted, held_bytes, joined};
+use crate::exec::memory::limit_of;
 use crate::exec::scan::keys::KeyFilter;
 use crate::iceberg::read::Batches;
 
@@ -56,8 +57,7 @@ impl Built {
     ) -> BoxFuture<'static, Result<Arc<Self>>> {
         let collect = async move {
             let pool = run.context.memory_pool();
-            let limit =
-                if let MemoryLimit::Finite(it) = pool.memory_limit() { it } else { usize::MAX };
+            let limit = limit_of(pool);
             let memory = MemoryConsumer::new("a join").register(pool);
             let (mut batches, mut rows) = (Vec::new(), 0);
             let slots = if depth == 0 { &run.spec.slots[..] } else { &[] };

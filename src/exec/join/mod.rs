@@ -61,6 +61,12 @@ impl Spec {
         use JoinType::*;
         !matches!(self.kind, Right | Full | RightAnti | RightMark)
     }
+
+    /// Whether the result depends on which rows of the build side have been matched.
+    fn marks_build_rows(&self) -> bool {
+        use JoinType::*;
+        matches!(self.kind, Left | Full | LeftSemi | LeftAnti | LeftMark)
+    }
 }
 
 type Building = Shared<BoxFuture<'static, Result<Arc<Built>>>>;

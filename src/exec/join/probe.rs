@@ -153,9 +153,7 @@ pub fn matched(spec: Arc<Spec>, table: Arc<Table>, input: Batches, batch_rows: u
 
 /// The rest of the result, once every partition has probed.
 pub fn leftovers(spec: Arc<Spec>, table: Arc<Table>, batch_rows: usize) -> Batches {
-    use JoinType::*;
-    let has_any = matches!(spec.kind, Left | Full | LeftSemi | LeftAnti | LeftMark);
-    let count = if has_any { table.rows.num_rows() } else { 0 };
+    let count = if spec.marks_build_rows() { table.rows.num_rows() } else { 0 };
     steps((0..count).step_by(batch_rows).map(move |start| {
         let rows = start..count.min(start + batch_rows);
         alone(&spec, (&table.rows, JoinSide::Left), rows, |row| table.is_matched(row))

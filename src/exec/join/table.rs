@@ -7,7 +7,6 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::array::{Array, ArrayRef, DynComparator, RecordBatch, make_comparator};
-use datafusion::common::JoinType;
 use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::Spec;
@@ -75,14 +74,13 @@ impl Table {
         keys: Vec<ArrayRef>,
         memory: MemoryReservation,
     ) -> Result<Self> {
-        use JoinType::*;
         let count = rows.num_rows();
         if count > MAX_ROWS {
             bail!(OutOfMemory, "a join has more than {MAX_ROWS} rows with one key");
         }
         let (ranges, size) = ranges(&keys).filter(|_| !spec.nulls_equal).unzip();
         let direct = size.filter(|size| *size <= FEW_CODES.max(count as u64 * 6));
-        let marks = matches!(spec.kind, Left | Full | LeftSemi | LeftAnti | LeftMark);
+        let marks = spec.marks_build_rows();
         let mut table = Self {
             rows,
             keys,

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::sink::Sink;
 use super::{LEADING_COLUMNS, RowPlan};
 use crate::error::Result;
+use crate::exec::Source;
 use crate::exec::map::MapExec;
 use crate::exec::scan::Approximation;
 use crate::exec::write::Input;
@@ -43,10 +44,8 @@ impl RowPlan {
         }
         let task =
             Task::Change { layout: self.layout.clone(), committed, returning: self.returning()? };
-        let staging = self.plan.staging(&optimized, Some(to)).await?;
-        let rows = self.plan.physical_of(&optimized, staging.as_ref()).await?;
         let Product { files: mut added, mut noted, returned } =
-            Job { to: to.clone(), task }.perform(&self.plan.state, rows, staging.as_ref()).await?;
+            self.plan.perform(&optimized, Job { to: to.clone(), task }).await?;
         let (gone, mut affected) = (noted.take_gone(), noted.affected);
         let (tasks, skipped) = {
             let mut record = self.scan.record();
@@ -95,23 +94,17 @@ impl RowPlan {
     /// If the plan is no more than a filter on the target: what a file must satisfy in every row
     /// to be deleted unread.
     fn whole_file_filter(&self, plan: &LogicalPlan) -> Result<Option<Predicate>> {
-        let is_target = |plan: &LogicalPlan| {
-            let LogicalPlan::TableScan(scan) = plan else { return false };
-            let provider = datafusion::datasource::source_as_provider(&scan.source);
-            provider.is_ok_and(|provider| {
-                std::ptr::addr_eq(Arc::as_ptr(&provider), Arc::as_ptr(&self.scan))
-            })
-        };
+        let target = Source::table(&self.scan);
         match plan {
             LogicalPlan::Projection(projection) => self.whole_file_filter(&projection.input),
-            LogicalPlan::Filter(filter) if is_target(&filter.input) => {
+            LogicalPlan::Filter(filter) if target.is_scanned_by(&filter.input) => {
                 Ok(Some(self.scan.predicate(
                     &*self.plan.state,
                     &filter.predicate,
                     Approximation::Narrower,
                 )?))
             }
-            other => Ok(is_target(other).then_some(Predicate::True)),
+            other => Ok(target.is_scanned_by(other).then_some(Predicate::True)),
         }
     }
 }

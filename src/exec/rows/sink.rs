@@ -17,12 +17,11 @@ use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 use tempfile::SpooledTempFile;
 
-use super::Action;
+use super::{Action, LEADING_COLUMNS};
 use crate::error::{Error, Result};
 use crate::iceberg::portable::as_bitmap;
 use crate::iceberg::read::Batches;
 
-const CONTROL_COLUMNS: usize = 5;
 /// The rows of RETURNING wait for the commit, in a temporary file once they outgrow this.
 const RETURNED_IN_MEMORY: usize = 4 << 20;
 
@@ -43,6 +42,10 @@ impl Effect {
             Action::Delete => Self::Delete,
             Action::Nothing => Self::None,
         }
+    }
+
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Insert | Self::Update)
     }
 }
 
@@ -136,7 +139,7 @@ impl Sink {
 
     /// Gives the rows to write: the table's columns, then what each inherits.
     pub fn take(&mut self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        let (control, rest) = batch.columns().split_at(CONTROL_COLUMNS);
+        let (control, rest) = batch.columns().split_at(LEADING_COLUMNS);
         let effects = self.effects(control)?;
         let counts = |effect: &Effect| *effect != Effect::None;
         self.noted.affected += effects.iter().filter(|effect| counts(effect)).count() as u64;
@@ -153,12 +156,7 @@ impl Sink {
                 columns.collect::<Result<_, _>>()?,
             )?)?;
         }
-        let written = BooleanArray::from(
-            effects
-                .iter()
-                .map(|e| matches!(e, Effect::Insert | Effect::Update))
-                .collect::<Vec<_>>(),
-        );
+        let written = BooleanArray::from(Vec::from_iter(effects.iter().map(|it| it.writes())));
         Ok(values
             .iter()
             .chain([&control[3]])

@@ -33,12 +33,11 @@ fn is_joinable(condition: &Expr, inner: &DFSchema) -> bool {
 
 /// Whether a second run of the plan gives the same rows, whatever query it stands in.
 fn is_repeatable(plan: &LogicalPlan) -> Result<bool> {
-    let walk = plan.apply_with_subqueries(|node| {
-        let varies = matches!(node, LogicalPlan::Limit(_) | LogicalPlan::Window(_))
-            || node.expressions().iter().any(Expr::is_volatile);
-        Ok(if varies { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    })?;
-    Ok(walk != TreeNodeRecursion::Stop && plan.all_out_ref_exprs().is_empty())
+    let varies = |node: &LogicalPlan| {
+        matches!(node, LogicalPlan::Limit(_) | LogicalPlan::Window(_))
+            || node.expressions().iter().any(Expr::is_volatile)
+    };
+    Ok(!super::has_node(plan, varies)? && plan.all_out_ref_exprs().is_empty())
 }
 
 fn text(value: Expr) -> Expr {

@@ -8,6 +8,7 @@ mod in_lists;
 mod maps;
 mod null_safe_keys;
 mod operands;
+mod operators;
 mod overflow;
 mod plain_strings;
 mod subqueries;
@@ -16,7 +17,7 @@ mod zones;
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
@@ -34,7 +35,7 @@ pub use self::subqueries::has_subquery;
 pub const JOIN_SELECTION: &str = "join_selection";
 
 pub fn register(builder: &mut SessionStateBuilder) {
-    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(operands::MatchOperands));
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(operators::PlanOperators));
     let mut analyzer = Analyzer::new();
     analyzer.rules.insert(0, Arc::new(operands::MatchOperands));
     analyzer.rules.insert(0, Arc::new(subqueries::RewriteSubqueries));
@@ -78,6 +79,14 @@ fn rewrite_exprs(
         Expr::GroupingSet(_) => root.map_children(rewrite_named),
         root => rewrite_named(root),
     })
+}
+
+/// Whether a node of the plan, or of a subquery in it, passes `test`.
+pub fn has_node(plan: &LogicalPlan, test: impl Fn(&LogicalPlan) -> bool) -> Result<bool> {
+    let walk = plan.apply_with_subqueries(|node| {
+        Ok(if test(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    })?;
+    Ok(walk == TreeNodeRecursion::Stop)
 }
 
 pub fn is_comparison(op: Operator) -> bool {

@@ -16,115 +16,17 @@ use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::planner::{
-    ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr,
-};
 use datafusion::logical_expr::{
-    Cast, Expr, ExprSchemable, GetFieldAccess, LogicalPlan, LogicalPlanBuilder, Union, Values, lit,
+    Cast, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Union, Values, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
-use sqlparser::ast::BinaryOperator;
 
 use crate::exec::functions;
-use crate::iceberg::types::{UUID, map_fields};
+use crate::iceberg::types::UUID;
 use crate::iceberg::{variant, zone};
 
 #[derive(Debug)]
 pub struct MatchOperands;
-
-/// A select list is type-checked while it is planned, which is before any analyzer rule runs.
-impl ExprPlanner for MatchOperands {
-    fn plan_binary_op(
-        &self,
-        mut expr: RawBinaryExpr,
-        schema: &DFSchema,
-    ) -> Result<PlannerResult<RawBinaryExpr>> {
-        use BinaryOperator::*;
-        let RawBinaryExpr { op, left, right } = &mut expr;
-        if !matches!(
-            op,
-            Eq | NotEq
-                | Lt
-                | LtEq
-                | Gt
-                | GtEq
-                | Spaceship
-                | Plus
-                | Minus
-                | Multiply
-                | Divide
-                | StringConcat
-        ) {
-            return Ok(PlannerResult::Original(expr));
-        }
-        let types = [&*left, &*right].map(|operand| type_of(operand, schema));
-        let is_arithmetic = matches!(op, Plus | Minus | Multiply | Divide);
-        let [is_interval, is_number] =
-            [|own: &DataType| matches!(own, DataType::Interval(_)), DataType::is_numeric]
-                .map(|is: fn(&DataType) -> bool| types.iter().position(is));
-        if let (Multiply, Some(at), Some(_)) = (&op, is_interval, is_number) {
-            let (interval, factor) =
-                if at == 0 { (expr.left, expr.right) } else { (expr.right, expr.left) };
-            return Ok(PlannerResult::Planned(functions::Operation::Scaled.of(interval, factor)));
-        }
-        if *op == StringConcat {
-            for (operand, own) in [left, right].into_iter().zip(&types) {
-                if is_own_cast(own, &DataType::Utf8) && types.iter().any(DataType::is_string) {
-                    convert(operand, own, DataType::Utf8);
-                }
-            }
-        } else if !is_arithmetic || types.iter().any(DataType::is_numeric) {
-            unify(vec![left, right], schema);
-            if *op == Divide {
-                widen_dividend(left, &type_of(right, schema), schema);
-            }
-        } else if types[0] == DataType::Date32 && may_have_time(right, &types[1]) {
-            convert(left, &types[0], DataType::Timestamp(TimeUnit::Microsecond, None));
-        } else if types[1] == DataType::Date32 && may_have_time(left, &types[0]) {
-            convert(right, &types[1], DataType::Timestamp(TimeUnit::Microsecond, None));
-        }
-        Ok(PlannerResult::Original(expr))
-    }
-
-    /// A map's subscript takes the type of its keys.
-    fn plan_field_access(
-        &self,
-        mut access: RawFieldAccessExpr,
-        schema: &DFSchema,
-    ) -> Result<PlannerResult<RawFieldAccessExpr>> {
-        if let GetFieldAccess::ListIndex { key } = &mut access.field_access
-            && let Ok((keys, _)) = map_fields(&type_of(&access.expr, schema))
-        {
-            match &mut **key {
-                Expr::Literal(value, _) => *value = value.cast_to(keys.data_type())?,
-                other => convert(other, &DataType::Null, keys.data_type().clone()),
-            }
-        }
-        Ok(PlannerResult::Original(access))
-    }
-}
-
-/// Arrow gives a quotient four more decimal places than its dividend. This makes it ten in all,
-/// where 38 digits leave room.
-fn widen_dividend(dividend: &mut Expr, divisor: &DataType, schema: &DFSchema) {
-    let digits = |kind: &DataType| match kind {
-        DataType::Decimal128(precision, scale @ 0..) => Some((*precision as i8, *scale)),
-        other => other.is_integer().then_some((20, 0)),
-    };
-    let own = type_of(dividend, schema);
-    if let (Some((precision, scale)), Some((_, divisor_scale))) = (digits(&own), digits(divisor))
-        && (own.is_decimal() || divisor.is_decimal())
-        && let more @ 1.. = (6 - scale).min(34 - precision - divisor_scale)
-    {
-        convert(dividend, &own, DataType::Decimal128((precision + more) as u8, scale + more));
-    }
-}
-
-/// Whether it is an interval that isn't plainly whole days. Added to a date, it gives a timestamp.
-fn may_have_time(operand: &Expr, own: &DataType) -> bool {
-    let is_days = matches!(operand, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(days)), _) if days.nanoseconds == 0);
-    matches!(own, DataType::Interval(_)) && !is_days
-}
 
 impl AnalyzerRule for MatchOperands {
     fn name(&self) -> &str {
@@ -265,7 +167,7 @@ fn unify_rows(mut values: Values) -> Result<Transformed<LogicalPlan>> {
     Ok(Transformed::yes(LogicalPlanBuilder::values(values.values)?.build()?))
 }
 
-fn type_of(operand: &Expr, schema: &DFSchema) -> DataType {
+pub fn type_of(operand: &Expr, schema: &DFSchema) -> DataType {
     operand.get_type(schema).unwrap_or(DataType::Null)
 }
 
@@ -276,7 +178,7 @@ fn is_literal(operand: &Expr) -> bool {
     }
 }
 
-fn is_own_cast(from: &DataType, to: &DataType) -> bool {
+pub fn is_own_cast(from: &DataType, to: &DataType) -> bool {
     use DataType::*;
     let is_plain_list = matches!(to, List(item) if !item.data_type().is_nested());
     let has_fraction = from.is_floating() || matches!(from, Decimal128(_, 1..));
@@ -305,7 +207,7 @@ fn yields_to(own: &DataType, is_literal: bool, other: &DataType) -> Option<DataT
     }
 }
 
-fn convert(operand: &mut Expr, own: &DataType, to: DataType) {
+pub fn convert(operand: &mut Expr, own: &DataType, to: DataType) {
     let value = std::mem::take(operand);
     *operand = if is_own_cast(own, &to) {
         functions::cast(value, to)
@@ -315,7 +217,7 @@ fn convert(operand: &mut Expr, own: &DataType, to: DataType) {
 }
 
 /// Converts the operands that yield to another's type, and says whether there were any.
-fn unify(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
+pub fn unify(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
     let types: Vec<_> = operands.iter().map(|operand| type_of(operand, schema)).collect();
     let mut distinct: Vec<_> = types.iter().collect();
     distinct.sort();

@@ -5,20 +5,13 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 
 /// Casts the string views of every scan to plain strings. The plan must not be analyzed yet.
 pub fn with_plain_strings(plan: LogicalPlan) -> Result<LogicalPlan> {
     // A reference to an outer column carries its type with it.
-    let is_correlated = |node: &LogicalPlan| {
-        Ok(if node.contains_outer_reference() {
-            TreeNodeRecursion::Stop
-        } else {
-            TreeNodeRecursion::Continue
-        })
-    };
-    if plan.apply_with_subqueries(is_correlated)? == TreeNodeRecursion::Stop {
+    if super::has_node(&plan, LogicalPlan::contains_outer_reference)? {
         return Ok(plan);
     }
     let rewritten = plan.transform_up_with_subqueries(|node| {

@@ -40,7 +40,7 @@ use crate::error::Result;
 use crate::hudi;
 use crate::iceberg::plan::{FileTask, ScanPlan, plan_scan};
 use crate::iceberg::predicate::Predicate;
-use crate::iceberg::read::{BATCH_ROWS, Column};
+use crate::iceberg::read::Column;
 use crate::iceberg::{Pruner, Table};
 
 /// A table as one statement reads it. It notes what was read, for the commit to validate.
@@ -243,8 +243,8 @@ impl TableProvider for TableScan {
         if let Some(staging) = config.get_extension::<Staging>() {
             work.plan_for_workers(staging.is_forced);
             work.selectivity = super::tune::selectivity(&work.statistics, &work.schema, filters)?;
-        } else if limit.is_none() && config.batch_size() == BATCH_ROWS {
-            work.offer(config.get_extension::<ColumnCache>());
+        } else {
+            work.offer(config, limit);
         }
         Ok(Arc::new(ScanExec::new(work).with_limit(limit)))
     }

@@ -35,6 +35,7 @@ use super::sieve::{Filters, Sieve};
 use super::split::Counters;
 use super::work::Work;
 use crate::exec::map::plain_properties;
+use crate::exec::memory::limit_of;
 use crate::iceberg::deletes::Reserve;
 use crate::iceberg::read::Column;
 
@@ -129,7 +130,7 @@ impl ScanExec {
             Arc::new(Mutex::new(Queue::new(
                 &self.work,
                 self.work.splits(self.order),
-                context.memory_pool().memory_limit(),
+                limit_of(context.memory_pool()),
                 self.limit.is_some(),
             )))
         };

@@ -12,14 +12,14 @@ use serde_bytes::ByteBuf;
 
 use super::sieve::Filters;
 use super::split::Split;
-use super::{ColumnCache, ScanExec, Work};
+use super::{ScanExec, Work};
 use crate::error::Result;
 use crate::exec::stages::Parts;
 use crate::hudi::PortableSnapshot;
 use crate::iceberg::plan::ScanPlan;
 use crate::iceberg::portable::{Opener, PortableTable, PortableTasks};
 use crate::iceberg::predicate::Predicate;
-use crate::iceberg::read::{BATCH_ROWS, Column};
+use crate::iceberg::read::Column;
 
 #[derive(Serialize, Deserialize)]
 pub struct PortableScan {
@@ -87,10 +87,7 @@ impl PortableScan {
         (work.pieces, work.fixed_partitions) = (pieces, Some(self.partitions));
         // It may read only a part of its files.
         work.statistics = work.statistics.to_inexact();
-        let config = context.session_config();
-        if self.limit.is_none() && config.batch_size() == BATCH_ROWS {
-            work.offer(config.get_extension::<ColumnCache>());
-        }
+        work.offer(context.session_config(), self.limit);
         let filters = Filters {
             conjuncts: parts.unpack_all(&self.conjuncts, &work.schema, context)?,
             keys: self.keys.into_iter().map(|(column, id)| (column, parts.slot(id))).collect(),

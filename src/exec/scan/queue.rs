@@ -6,7 +6,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::execution::memory_pool::MemoryLimit;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::group::GroupReader;
@@ -25,17 +24,15 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(work: &Work, splits: Vec<Split>, memory: MemoryLimit, is_limited: bool) -> Self {
+    pub fn new(work: &Work, splits: Vec<Split>, memory: usize, is_limited: bool) -> Self {
         let (storage, tasks) = (work.table.io().storage(), &work.plan.tasks);
         let is_local = tasks.first().is_none_or(|task| storage.is_local(&task.file.path));
         let ahead = if is_local || is_limited {
             0
         } else {
-            let bytes =
-                if let MemoryLimit::Finite(limit) = memory { limit / 8 } else { usize::MAX };
             let largest =
                 tasks.iter().map(|task| task.file.size as usize / task.splits().len()).max();
-            (bytes.min(MAX_BYTES_AHEAD) / largest.unwrap_or(0).max(1)).min(MAX_AHEAD)
+            ((memory / 8).min(MAX_BYTES_AHEAD) / largest.unwrap_or(0).max(1)).min(MAX_AHEAD)
         };
         Self { splits: splits.into_iter(), ahead, fetching: VecDeque::new() }
     }

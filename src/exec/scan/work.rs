@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Statistics;
+use datafusion::prelude::SessionConfig;
 
 use super::cache::ColumnCache;
 use super::split::Split;
@@ -81,7 +82,11 @@ impl Work {
     }
 
     /// Takes the cache, unless the scan is the first of its kind or would push its own start out.
-    pub(super) fn offer(&mut self, cache: Option<Arc<ColumnCache>>) {
+    pub(super) fn offer(&mut self, config: &SessionConfig, limit: Option<usize>) {
+        // The cache decodes whole row groups, in full batches.
+        if limit.is_some() || config.batch_size() != BATCH_ROWS {
+            return;
+        }
         let (own, rows) = (self.columns.iter().zip(self.schema.fields()), self.rows());
         let packed_bytes = own.map(|(column, field)| match column {
             Column::Field(column) if !field.data_type().is_primitive() => {
@@ -94,6 +99,7 @@ impl Work {
         });
         let bytes = packed_bytes.fold(0, usize::saturating_add);
         let (table, names) = (self.table.metadata().uuid(), self.columns.iter().map(Column::name));
+        let cache = config.get_extension::<ColumnCache>();
         self.cache = cache.filter(|cache| bytes < cache.limit() && cache.is_repeat(table, names));
     }
 

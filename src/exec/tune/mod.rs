@@ -30,6 +30,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use self::estimate::Estimate;
 pub use self::nodes::UseOwnNodes;
 use super::JoinStrategy;
+use super::rules::has_node;
 use crate::error::Result;
 
 pub fn provider(scan: &TableScan) -> Result<Arc<dyn TableProvider>> {
@@ -74,7 +75,7 @@ pub async fn physical(
         let once = state.query_planner().create_physical_plan(&ordered, state).await?;
         plan = share::replace(plan, &repeated, once, estimate)?;
     }
-    if !gather(&plan, |node| matches!(node, LogicalPlan::Join(_)).then_some(()))?.is_empty() {
+    if has_node(&plan, |node| matches!(node, LogicalPlan::Join(_)))? {
         plan = order::joins(state, plan, joins).await?.0;
     }
     Ok(state.query_planner().create_physical_plan(&plan, state).await?)

@@ -16,6 +16,7 @@ use super::graph::{Graph, MAX_RELATIONS};
 use super::{address, scanned, scans};
 use crate::error::Result;
 use crate::exec::JoinStrategy;
+use crate::exec::rules::has_node;
 
 type Estimated = (LogicalPlan, Estimate);
 
@@ -28,12 +29,10 @@ pub async fn joins(
     let scans = scans(&plan)?;
     let estimates =
         futures::future::try_join_all(scans.iter().map(|it| scanned(state, it))).await?;
-    let is_recursive =
-        |node: &LogicalPlan| matches!(node, LogicalPlan::RecursiveQuery(_)).then_some(());
-    let prunes = super::gather(&plan, is_recursive)?.is_empty();
+    let is_recursive = has_node(&plan, |node| matches!(node, LogicalPlan::RecursiveQuery(_)))?;
     let (plan, estimate) =
         Walk { scans: scans.into_iter().zip(estimates).collect(), strategy }.visit(plan)?;
-    if !prunes {
+    if is_recursive {
         // Pruning columns would change which rows a recursive UNION takes for duplicates.
         return Ok((plan, estimate));
     }

@@ -11,7 +11,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result as DFResult;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::datasource::provider_as_source;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
 use datafusion::physical_expr::EquivalenceProperties;
@@ -28,6 +28,8 @@ use super::estimate::Estimate;
 use super::{address, gather, scans};
 use crate::error::Result;
 use crate::exec::batch_size::{compacted, held_bytes};
+use crate::exec::memory::limit_of;
+use crate::exec::rules::has_node;
 
 /// A guess at the size of a value.
 const VALUE_BYTES: f64 = 16.0;
@@ -42,14 +44,11 @@ pub fn find_repeated(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
     let is_candidate =
         |node: &LogicalPlan| matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_));
     let varies = |node: &LogicalPlan| {
-        (matches!(node, LogicalPlan::RecursiveQuery(_))
+        matches!(node, LogicalPlan::RecursiveQuery(_))
             || node.contains_outer_reference()
-            || node.expressions().iter().any(Expr::is_volatile))
-        .then_some(())
+            || node.expressions().iter().any(Expr::is_volatile)
     };
-    if gather(plan, |node| is_candidate(node).then_some(()))?.len() < 2
-        || !gather(plan, varies)?.is_empty()
-    {
+    if gather(plan, |node| is_candidate(node).then_some(()))?.len() < 2 || has_node(plan, varies)? {
         return Ok(None);
     }
     let (mut seen, mut smallest) = (HashMap::new(), None::<(usize, LogicalPlan)>);
@@ -67,8 +66,7 @@ pub fn find_repeated(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
 
 pub fn fits(state: &SessionState, plan: &LogicalPlan, estimate: &Estimate) -> bool {
     let bytes = estimate.rows * plan.schema().fields().len() as f64 * VALUE_BYTES;
-    let limit = state.runtime_env().memory_pool.memory_limit();
-    !matches!(limit, MemoryLimit::Finite(limit) if bytes > limit as f64 / 8.0)
+    bytes <= limit_of(&state.runtime_env().memory_pool) as f64 / 8.0
 }
 
 /// Puts a scan of the result of `once` wherever the plan has `repeated`.

@@ -1,11 +1,9 @@
 //! Whether a plan can run on a stream, and where its columns come from.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use datafusion::common::JoinType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Volatility};
 
 use crate::error::Result;
@@ -18,21 +16,15 @@ pub struct Lineage {
     pub is_repeatable: bool,
 }
 
-fn is_scan_of(node: &LogicalPlan, stream: &Source) -> bool {
-    let LogicalPlan::TableScan(scan) = node else { return false };
-    let provider = source_as_provider(&scan.source);
-    provider.is_ok_and(|it| std::ptr::addr_eq(Arc::as_ptr(&it), Arc::as_ptr(&stream.0)))
-}
-
 pub fn path_to(root: &LogicalPlan, stream: &Source) -> Result<Vec<usize>> {
     fn find(node: &LogicalPlan, stream: &Source) -> Option<Vec<usize>> {
         let mut inputs = node.inputs().into_iter().enumerate();
         let below = inputs.find_map(|(at, it)| Some([vec![at], find(it, stream)?].concat()));
-        below.or(is_scan_of(node, stream).then(Vec::new))
+        below.or(stream.is_scanned_by(node).then(Vec::new))
     }
     let mut scans = 0;
     root.apply_with_subqueries(|node| {
-        scans += usize::from(is_scan_of(node, stream));
+        scans += usize::from(stream.is_scanned_by(node));
         Ok(TreeNodeRecursion::Continue)
     })?;
     find(root, stream).filter(|_| scans == 1).ok_or_else(|| {

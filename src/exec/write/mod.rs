@@ -17,7 +17,6 @@ use std::time::Duration;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Int64Type, SchemaRef};
 use datafusion::datasource::memory::MemorySourceConfig;
-use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -31,6 +30,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Executor;
 use super::map::MapExec;
+use super::memory::limit_of;
 use crate::error::Result;
 use crate::iceberg::convert::convert_field;
 use crate::iceberg::manifest::ContentFile;
@@ -76,10 +76,7 @@ async fn write_traced(
     is_traced: bool,
 ) -> Result<Vec<(ContentFile, Origins)>> {
     let threads = context.session_config().target_partitions();
-    let memory = match context.memory_pool().memory_limit() {
-        MemoryLimit::Finite(limit) => limit / threads / 4,
-        _ => usize::MAX,
-    };
+    let memory = limit_of(context.memory_pool()) / threads / 4;
     let new_writer =
         || DataWriter::new(to, input != Input::New && to.table.has_row_lineage(), memory);
     let mut stored = new_writer()?.schema().clone();

@@ -15,7 +15,6 @@ use super::{Mode, Write};
 use crate::error::Result;
 use crate::hudi::Slice;
 use crate::hudi::schema::{META_COLUMNS, RECORD_KEY};
-use crate::hudi::settings::Index;
 use crate::hudi::slices::GroupId;
 use crate::iceberg::digest::{Digest, digests};
 use crate::iceberg::read::Column;
@@ -192,8 +191,7 @@ impl Write {
             }
         }
         // A simple index looks for keys only in base files.
-        let takes_new_keys =
-            layout.key.is_empty() || matches!(layout.settings.index, Index::Bucket(_));
+        let takes_new_keys = layout.key.is_empty() || layout.settings.buckets.is_some();
         Ok((arriving.is_empty() || takes_new_keys).then_some(deletes))
     }
 }

@@ -93,13 +93,13 @@ impl Keys {
             Some("Nonpartitioned") if partition.is_empty() => false,
             _ => return Err(refusal(format!("its keys are made by {class}"))),
         };
-        if is_complex && record.len() == 1 && config.flag(IS_OWN) != Some(true) {
+        if is_complex && record.len() == 1 && !config.is_on(IS_OWN) {
             return Err(refusal("Hudi's releases spell a complex key of one column in two ways"));
         }
         Ok(Self {
             is_labelled: is_complex || record.len() > 1,
-            is_hive_style: config.flag(HIVE_STYLE) == Some(true),
-            is_encoded: config.flag(URL_ENCODE) == Some(true),
+            is_hive_style: config.is_on(HIVE_STYLE),
+            is_encoded: config.is_on(URL_ENCODE),
             depth: known.map_or(partition.len(), |path| path.split('/').count()),
             record,
             partition,

@@ -13,7 +13,7 @@ use serde_json::{Value as Json, json};
 use super::keys::Keys;
 use crate::error::Result;
 use crate::hudi::schema::META_COLUMNS;
-use crate::hudi::settings::{Index, Insertion, refusal};
+use crate::hudi::settings::{Insertion, refusal};
 use crate::hudi::{Settings, Slice, Snapshot};
 use crate::iceberg::read::avro::shape::{self, Shape};
 use crate::iceberg::read::footer;
@@ -88,9 +88,9 @@ pub fn bucket_of(file_id: &str) -> Option<u32> {
     file_id.get(..8).filter(|number| number.bytes().all(|it| it.is_ascii_digit()))?.parse().ok()
 }
 
-fn check_index(index: Index, keys: &Keys, slices: &[Slice]) -> Result<()> {
+fn check_index(count: Option<u32>, keys: &Keys, slices: &[Slice]) -> Result<()> {
     let mut buckets = slices.iter().map(|it| (&it.partition_path, bucket_of(&it.file_id)));
-    let Index::Bucket(count) = index else {
+    let Some(count) = count else {
         if !slices.is_empty() && buckets.all(|it| it.1.is_some_and(|number| number < 10_000)) {
             return Err(refusal(
                 "its file ids are those of a bucket index; declare 'index.type'='BUCKET' and \
@@ -135,7 +135,7 @@ impl Layout {
 
         let known = snapshot.slices.first().map(|slice| slice.partition_path.as_str());
         let keys = Keys::new(config, &snapshot.schema.avro, known)?;
-        check_index(settings.index, &keys, &snapshot.slices)?;
+        check_index(settings.buckets, &keys, &snapshot.slices)?;
         if snapshot.key_columns().map_err(refusal)?.len() > 2 {
             return Err(refusal("it has several ordering fields"));
         }
@@ -193,7 +193,7 @@ impl Layout {
     /// Whether an upsert needs to read no row. A key's bucket must tell its group, and no log may
     /// have deleted a key, which Hudi 0.x would then weigh against the row that was deleted.
     pub async fn takes_blind_upserts(&self) -> Result<bool> {
-        if !self.settings.is_merge_on_read || !matches!(self.settings.index, Index::Bucket(_)) {
+        if !self.settings.is_merge_on_read || self.settings.buckets.is_none() {
             return Ok(false);
         }
         for slice in &self.snapshot.slices {

@@ -15,7 +15,7 @@ use super::{Layout, Means, Write};
 use crate::error::Result;
 use crate::hudi::Slice;
 use crate::hudi::schema::META_COLUMNS;
-use crate::hudi::settings::{Index, Insertion};
+use crate::hudi::settings::Insertion;
 use crate::hudi::slices::GroupId;
 use crate::iceberg::convert::convert_field;
 use crate::iceberg::read::Batches;
@@ -47,7 +47,7 @@ impl Routes {
         for (at, slice) in slices.iter().enumerate() {
             let partition = routes.0.entry(slice.partition_path.clone()).or_default();
             partition.by_id.insert(slice.file_id.clone(), at);
-            if let Index::Bucket(_) = settings.index {
+            if settings.buckets.is_some() {
                 partition.buckets.extend(bucket_of(&slice.file_id).map(|number| (number, at)));
                 continue;
             } else if !layout.key.is_empty() {
@@ -76,7 +76,7 @@ impl Write {
     /// Whether new rows can be written in any order.
     pub fn takes_any_order(&self) -> bool {
         self.layout.keys.partition.is_empty()
-            && !matches!(self.layout.settings.index, Index::Bucket(_))
+            && self.layout.settings.buckets.is_none()
             && self.routes.0.values().all(|it| it.small.is_none() && it.deleted.is_empty())
     }
 
@@ -110,10 +110,8 @@ impl Write {
             }
             false => layout.keys.record_keys(&own)?,
         };
-        let buckets = match layout.settings.index {
-            Index::Bucket(count) => Some(layout.keys.buckets(&own, count)?),
-            _ => None,
-        };
+        let buckets =
+            layout.settings.buckets.map(|count| layout.keys.buckets(&own, count)).transpose()?;
         let (paths, slices) = (layout.keys.paths(&own)?, &layout.snapshot.slices);
         let (mut groups, mut are_free, empty) =
             (StringBuilder::new(), Vec::new(), Partition::default());

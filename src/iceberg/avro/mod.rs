@@ -3,19 +3,27 @@
 //! The library drops schema attributes that Iceberg's readers need, and guesses wrongly at UUIDs.
 //! So the header carries our schema untouched, while values are coded by their plain Avro types.
 
+mod decode;
+#[cfg(test)]
+pub mod fuzz;
+mod input;
 pub mod primitives;
 
 use std::collections::HashMap;
-use std::io::Read;
 
+use apache_avro::schema::ResolvedSchema;
 use apache_avro::types::Value;
-use apache_avro::{Codec, DeflateSettings, Reader, Schema, Writer, from_avro_datum, to_avro_datum};
+use apache_avro::{Codec, DeflateSettings, Schema, Writer, to_avro_datum};
 use bytes::Bytes;
 use serde_json::{Value as Json, json};
 
-use crate::error::{Error, Result};
+use self::decode::Decoder;
+pub use self::decode::{codec, decompress};
+pub use self::input::Input;
+use crate::error::{Error, Result, contain};
 
 pub const MAGIC: &[u8] = b"Obj\x01";
+pub const MARKER_BYTES: usize = 16;
 
 pub fn corrupt(error: impl std::fmt::Display) -> Error {
     err!(Corrupt, "not a valid Avro file: {error}")
@@ -68,35 +76,55 @@ fn header(metadata: HashMap<String, Value>) -> Result<Vec<u8>> {
 }
 
 /// The header's metadata, and the bytes after it.
-fn split(file: &[u8]) -> Result<(HashMap<String, Value>, &[u8])> {
-    let mut rest = file.strip_prefix(MAGIC).ok_or_else(|| corrupt("it has no header"))?;
-    match from_avro_datum(&Schema::map(Schema::Bytes), &mut rest, None).map_err(corrupt)? {
-        Value::Map(metadata) => Ok((metadata, rest)),
-        _ => Err(corrupt("its header is cut short")),
-    }
+fn split(file: &[u8]) -> Result<(HashMap<&str, &[u8]>, Input<'_>)> {
+    let mut input = Input(file.strip_prefix(MAGIC).ok_or_else(|| corrupt("it has no header"))?);
+    let mut metadata = HashMap::new();
+    let read = input.each(|input| {
+        metadata.insert(input.text()?, input.bytes(None)?);
+        Some(())
+    });
+    read.map(|()| (metadata, input)).ok_or_else(|| corrupt("its header is cut short"))
 }
 
 pub fn header_value(file: &[u8], key: &str) -> Result<Option<String>> {
-    Ok(split(file)?.0.remove(key).and_then(bytes).and_then(|text| String::from_utf8(text).ok()))
+    Ok(split(file)?.0.remove(key).and_then(|text| String::from_utf8(text.to_vec()).ok()))
+}
+
+fn plain_schema(json: &[u8]) -> Result<Schema> {
+    let mut schema: Json = serde_json::from_slice(json).map_err(corrupt)?;
+    make_plain(&mut schema, &mut Vec::new());
+    contain("Avro", || Schema::parse(&schema).map_err(corrupt))
 }
 
 pub fn read<T>(file: &[u8], mut convert: impl FnMut(Record) -> Result<T>) -> Result<Vec<T>> {
-    let (mut metadata, blocks) = split(file)?;
-    let schema = metadata
-        .remove("avro.schema")
-        .and_then(bytes)
-        .ok_or_else(|| corrupt("it has no schema"))?;
-    let mut schema: Json = serde_json::from_slice(&schema).map_err(corrupt)?;
-    make_plain(&mut schema, &mut Vec::new());
-    metadata.insert("avro.schema".into(), Value::Bytes(schema.to_string().into()));
-    // The library takes a file that is cut short for one that has ended, and rows would go missing.
-    // Every block ends in the marker that ends the header.
-    if blocks.len() < 16 || !blocks.ends_with(&blocks[..16]) {
-        return Err(corrupt("it is cut short"));
+    let (mut metadata, mut input) = split(file)?;
+    let schema =
+        plain_schema(metadata.remove("avro.schema").ok_or_else(|| corrupt("it has no schema"))?)?;
+    let resolved = ResolvedSchema::try_from(&schema).map_err(corrupt)?;
+    let name = metadata.remove("avro.codec").map(String::from_utf8_lossy);
+    let codec = codec(name.as_deref().unwrap_or("null"))?;
+    let cut_short = || corrupt("it is cut short");
+    let (marker, mut records) =
+        (input.bytes(Some(MARKER_BYTES)).ok_or_else(cut_short)?, Vec::new());
+    while !input.0.is_empty() {
+        let count = input.index().ok_or_else(cut_short)?;
+        let packed = input.bytes(None).ok_or_else(cut_short)?;
+        if input.bytes(Some(MARKER_BYTES)).ok_or_else(cut_short)? != marker {
+            return Err(corrupt("a block doesn't end in the file's marker"));
+        }
+        let block = decompress(codec, packed)?;
+        let (mut decoder, mut rest) = (Decoder::new(resolved.get_names(), &block), Input(&block));
+        for _ in 0..count {
+            let value = decoder.value(&schema, &mut rest, 0);
+            records.push(convert(Record::new(
+                value.ok_or_else(|| corrupt("a record is malformed"))?,
+            )?)?);
+        }
+        if !rest.0.is_empty() {
+            return Err(corrupt("a block has bytes after its last row"));
+        }
     }
-    let header = header(metadata)?;
-    let reader = Reader::new(header.as_slice().chain(blocks)).map_err(corrupt)?;
-    reader.map(|value| convert(Record::new(value.map_err(corrupt)?)?)).collect()
+    Ok(records)
 }
 
 /// Makes the parts of one file: its header, and then any number of blocks.

@@ -50,10 +50,6 @@ impl ChangeType {
             Self::UpdateAfter => "UPDATE_AFTER",
         }
     }
-
-    pub fn retracts(self) -> bool {
-        matches!(self, Self::Delete | Self::UpdateBefore)
-    }
 }
 
 /// A table, and how to read its changes.

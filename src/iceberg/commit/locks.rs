@@ -35,6 +35,11 @@ impl TableLocks {
         turn
     }
 
+    #[cfg(test)]
+    pub fn are_any_held(&self) -> bool {
+        self.0.lock().values().any(|lock| lock.strong_count() > 0)
+    }
+
     fn lock_of(&self, table: Seat) -> Arc<Mutex<()>> {
         let mut locks = self.0.lock();
         locks.get(&table).and_then(Weak::upgrade).unwrap_or_else(|| {

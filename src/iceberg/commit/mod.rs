@@ -20,6 +20,8 @@ mod removal;
 mod request;
 mod snapshot;
 pub mod summary;
+#[cfg(test)]
+mod tests;
 mod updates;
 mod validate;
 
@@ -27,7 +29,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 
 pub use self::draft::{Draft, Fate};
 pub use self::locks::{Seat, TableLocks, Turn};
@@ -189,7 +191,7 @@ impl Rebased {
             .buffer_unordered(IO_CONCURRENCY)
             .collect()
             .await;
-        stream::iter(results).try_collect::<()>().await?;
+        results.into_iter().collect::<Result<()>>()?;
         storage.sync(&self.paths()).await
     }
 
@@ -245,8 +247,10 @@ async fn tidy_up(draft: &Draft, Rebased { swap, head, next, .. }: Rebased) -> Re
     for operation in &draft.operations {
         let Operation::History { garbage, .. } = operation else { continue };
         let added: HashSet<&str> = draft.added_paths().collect();
-        let unused = garbage.iter().filter(|path| !added.contains(path.as_str()));
-        head.io().storage().discard(unused.cloned().collect()).await;
+        let unused =
+            Vec::from_iter(garbage.iter().filter(|path| !added.contains(path.as_str())).cloned());
+        head.io().storage().discard(unused.clone()).await;
+        head.io().storage().remove_emptied_partitions(&unused).await?;
     }
     if next.properties()?.delete_old_metadata {
         let kept = next.metadata().metadata_log();

@@ -177,6 +177,21 @@ impl Operation {
         both_append
     }
 
+    /// `table` as this change of its columns leaves it, to plan the next change on. Of the schemas
+    /// that `base` lacks it keeps only the last, or each step would cost more than the one before.
+    pub fn preview(&self, table: &Table, base: &Table) -> Result<Table> {
+        let Self::Alter(changes) = self else { return Ok(table.clone()) };
+        let next = table.staged(updates::apply(table, changes.clone())?, Vec::new())?;
+        let passed = table.metadata().current_schema_id();
+        if base.metadata().schema_by_id(passed).is_some()
+            || next.metadata().current_schema_id() == passed
+        {
+            return Ok(next);
+        }
+        let forget = TableUpdate::RemoveSchemas { schema_ids: vec![passed] };
+        next.staged(updates::apply(&next, vec![forget])?, Vec::new())
+    }
+
     /// The table after this operation, staged: nothing is written.
     pub(super) async fn apply(&self, table: &Table, timestamp_ms: i64) -> Result<Table> {
         match self {

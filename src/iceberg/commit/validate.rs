@@ -108,9 +108,13 @@ pub async fn validate(draft: &Draft, head: &Table, excused: &Excused) -> Result<
         }
         let changes = changes.iter().copied().filter(|change| change.line == *line);
         let reads = draft.reads.iter().filter(|read| read.0 == *line).map(|read| read.1.clone());
-        let since = draft.base.on(line.clone()).snapshot_id();
+        let (base, head) = (draft.base.on(line.clone()), head.on(line.clone()));
+        let mut copies = changes.clone().filter(reads_rows).flat_map(|change| &change.added);
+        if head.has_numbered(&base) && copies.any(|file| file.content == Content::Data) {
+            bail!(Conflict, "another session gave the rows their ids, after the table's upgrade");
+        }
         let excused = if *line == Line::Main { excused } else { &Excused::default() };
-        validate_line(&head.on(line.clone()), since, excused, changes.collect(), reads.collect())
+        validate_line(&head, base.snapshot_id(), excused, changes.collect(), reads.collect())
             .await?;
     }
     Ok(())

@@ -38,6 +38,12 @@ impl Deletes {
         self.positions.is_empty() && self.equality.is_empty() && self.pending.is_none()
     }
 
+    /// The rows that they remove, as far as metadata tells.
+    pub fn known_rows(&self) -> i64 {
+        let own = self.positions.iter().filter(|file| file.sole_target().is_some());
+        own.map(|file| file.record_count).sum()
+    }
+
     /// Equal for two sets of stored deletes only if they remove the same rows of a file.
     pub fn identity(&self) -> Option<String> {
         let positions =

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use futures::TryStreamExt;
-use iceberg::spec::{NestedField, PrimitiveType};
 use roaring::RoaringTreemap;
 
 use super::{Deletes, vector};
 use crate::error::Result;
 use crate::iceberg::Table;
-use crate::iceberg::manifest::{ContentFile, DELETE_PATH_ID, DELETE_POS_ID, refuse_encrypted};
+use crate::iceberg::manifest::{ContentFile, position_delete_fields, refuse_encrypted};
 use crate::iceberg::read::{Column, FileReader};
 
 impl Deletes {
@@ -74,14 +73,7 @@ async fn read_file(
     table: &Table,
     file: &Arc<ContentFile>,
 ) -> Result<Vec<(String, RoaringTreemap)>> {
-    let columns = [
-        Column::Field(
-            NestedField::required(DELETE_PATH_ID, "file_path", PrimitiveType::String.into()).into(),
-        ),
-        Column::Field(
-            NestedField::required(DELETE_POS_ID, "pos", PrimitiveType::Long.into()).into(),
-        ),
-    ];
+    let columns = position_delete_fields().map(Column::Field);
     let mut runs: Vec<(String, RoaringTreemap)> = Vec::new();
     let mut batches = FileReader::open(table, file, 0).await?.read_all(&columns)?;
     while let Some(batch) = batches.try_next().await? {

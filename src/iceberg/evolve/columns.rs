@@ -1,10 +1,9 @@
-//! Adding, dropping, renaming and altering columns, and choosing the key. Files know a column by
-//! its id, which is never given out twice.
+//! Adding, dropping, renaming and altering columns. Files know a column by its id, which is never
+//! given out twice.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use futures::TryStreamExt;
 use iceberg::TableUpdate;
 use iceberg::spec::{
     FormatVersion, ListType, Literal, MapType, NestedField, NestedFieldRef, PrimitiveLiteral,
@@ -15,7 +14,8 @@ use super::{ColumnPath, Part, children};
 use crate::error::Result;
 use crate::iceberg::Table;
 use crate::iceberg::define::{Ids, check_version};
-use crate::iceberg::maintain::import::Mapping;
+use crate::iceberg::name_mapping::Mapping;
+use crate::iceberg::plan::live_deletes;
 use crate::iceberg::properties::{COLUMN_METRICS, NAME_MAPPING};
 use crate::iceberg::read::Column;
 use crate::iceberg::types::{MAX_TYPE_DEPTH, sql_name};
@@ -228,14 +228,9 @@ async fn check_unused(
         );
     }
     let metadata = table.metadata();
-    let mut equality_ids = HashSet::new();
-    let listed = table.current_manifests().await?;
-    let mut manifests =
-        table.read_manifests(listed.iter().filter(|m| m.holds_deletes).cloned().collect());
-    while let Some((_, entries)) = manifests.try_next().await? {
-        let live = entries.iter().filter(|entry| entry.is_live());
-        equality_ids.extend(live.flat_map(|entry| &entry.file.equality_ids));
-    }
+    let deletes = live_deletes(table).await?;
+    let equality_ids: HashSet<i32> =
+        deletes.iter().flat_map(|entry| &entry.file.equality_ids).copied().collect();
     let uses = [
         (
             metadata.default_partition_spec().fields().iter().map(|f| f.source_id).collect(),
@@ -310,7 +305,7 @@ fn with_fields(
     Ok(use_schema(new).into_iter().chain(properties).collect())
 }
 
-fn use_schema(schema: Schema) -> Vec<TableUpdate> {
+pub(super) fn use_schema(schema: Schema) -> Vec<TableUpdate> {
     let schema_id = TableMetadataBuilder::LAST_ADDED;
     vec![TableUpdate::AddSchema { schema }, TableUpdate::SetCurrentSchema { schema_id }]
 }
@@ -326,45 +321,4 @@ pub fn check_defaults(schema: &Schema, version: FormatVersion) -> Result<()> {
         ),
         None => Ok(()),
     }
-}
-
-pub fn set_key(table: &Table, paths: &[ColumnPath]) -> Result<Vec<TableUpdate>> {
-    let mut ids = HashSet::new();
-    for path in paths {
-        let (trail, field) = (path.trail(table.schema())?, path.field(table.schema())?);
-        let fault = match field.field_type.as_primitive_type() {
-            None | Some(PrimitiveType::Float | PrimitiveType::Double) => {
-                format!("it is {}", sql_name(&field.field_type))
-            }
-            _ if trail.iter().any(|field| !field.required) => "it may be null".into(),
-            _ if table.schema().accessor_by_field_id(field.id).is_none() => {
-                "it is within a list or a map".into()
-            }
-            _ if ids.insert(field.id) => continue,
-            _ => bail!(DuplicateColumn, "column \"{path}\" is given more than once"),
-        };
-        bail!(InvalidArgument, "column \"{path}\" can't be in the key: {fault}");
-    }
-    with_key(table, ids)
-}
-
-pub fn drop_from_key(table: &Table, paths: &[ColumnPath]) -> Result<Vec<TableUpdate>> {
-    let mut ids: HashSet<_> = table.schema().identifier_field_ids().collect();
-    if ids.is_empty() && paths.is_empty() {
-        bail!(UndefinedObject, "the table has no primary key");
-    }
-    for path in paths {
-        if !ids.remove(&path.field(table.schema())?.id) {
-            bail!(InvalidArgument, "column \"{path}\" is not an identifier field");
-        }
-    }
-    with_key(table, if paths.is_empty() { HashSet::new() } else { ids })
-}
-
-fn with_key(table: &Table, ids: HashSet<i32>) -> Result<Vec<TableUpdate>> {
-    if ids.is_empty() && table.properties()?.upsert {
-        bail!(Depended, "'write.upsert.enabled' needs the primary key; unset it first");
-    }
-    let fields = table.schema().as_struct().fields().iter().cloned();
-    Ok(use_schema(Schema::builder().with_fields(fields).with_identifier_field_ids(ids).build()?))
 }

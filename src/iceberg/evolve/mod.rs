@@ -2,6 +2,7 @@
 //! Evolution" in the spec). A change that could misread the files that exist is refused.
 
 mod columns;
+mod key;
 mod layout;
 mod properties;
 mod refs;
@@ -134,8 +135,8 @@ impl Change {
             Self::AddKey(_) if table.schema().identifier_field_ids().len() > 0 => {
                 bail!(InvalidQuery, "a table can have only one primary key")
             }
-            Self::SetKey(paths) | Self::AddKey(paths) => columns::set_key(table, paths)?,
-            Self::DropFromKey(paths) => columns::drop_from_key(table, paths)?,
+            Self::SetKey(paths) | Self::AddKey(paths) => key::set(table, paths)?,
+            Self::DropFromKey(paths) => key::drop_from(table, paths)?,
             Self::Partitioning { remove, add } => {
                 layout::repartition(table, remove.as_ref(), add.as_ref())?
             }

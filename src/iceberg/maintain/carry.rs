@@ -9,13 +9,12 @@ use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 
-use super::compact::{all_tasks, live_deletes};
 use crate::error::Result;
 use crate::iceberg::Table;
 use crate::iceberg::commit::{Intent, Operation, RewriteIntent};
 use crate::iceberg::manifest::{Content, ContentFile};
 use crate::iceberg::moves::{Copied, Moves, Origins, Positions};
-use crate::iceberg::plan::FileTask;
+use crate::iceberg::plan::{FileTask, all_tasks, live_deletes};
 use crate::iceberg::write::{DeleteWriter, Destination};
 
 /// What was made of some data files.
@@ -45,6 +44,7 @@ pub async fn onto(
     let (head, before) = (&to.table, base.metadata());
     if (before.uuid(), before.format_version())
         != (head.metadata().uuid(), head.metadata().format_version())
+        || head.has_numbered(base)
     {
         bail!(Conflict, "the table was replaced or upgraded meanwhile");
     }

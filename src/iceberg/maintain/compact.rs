@@ -3,15 +3,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use futures::TryStreamExt;
-
 use super::options::RewriteOptions;
 use crate::error::Result;
 use crate::iceberg::commit::{Intent, LiveData, Manifests, Operation, RewriteIntent};
 use crate::iceberg::deletes::positions_by_file;
 use crate::iceberg::evolve::Part;
-use crate::iceberg::manifest::{ContentFile, Entry};
-use crate::iceberg::plan::{FileTask, plan_scan};
+use crate::iceberg::manifest::ContentFile;
+use crate::iceberg::plan::{FileTask, all_tasks, live_deletes};
 use crate::iceberg::predicate::Predicate;
 use crate::iceberg::{Pruner, Table};
 
@@ -34,27 +32,11 @@ pub async fn plan(
     let has_many_deletes = |task: &Arc<FileTask>| {
         let FileTask { file, deletes, sequence } = &**task;
         let equality: usize = deletes.equality.iter().map(|all| all.after(*sequence).count()).sum();
-        let own = deletes.positions.iter().filter(|file| file.sole_target().is_some());
-        let deleted: i64 = own.map(|file| file.record_count).sum();
+        let deleted = deletes.known_rows();
         deletes.positions.len() + equality >= options.delete_files
             || (deleted > 0 && deleted as f64 / file.record_count as f64 >= options.delete_ratio)
     };
     Ok(options.groups(partitions.into_values(), |task| task.file.size, has_many_deletes))
-}
-
-pub async fn all_tasks(table: &Table) -> Result<Vec<Arc<FileTask>>> {
-    Ok(plan_scan(table, table.snapshot().map(AsRef::as_ref), &Predicate::True).await?.tasks)
-}
-
-pub(super) async fn live_deletes(table: &Table) -> Result<Vec<Entry>> {
-    let listed = table.current_manifests().await?;
-    let mut manifests =
-        table.read_manifests(listed.iter().rev().filter(|m| m.holds_deletes).cloned().collect());
-    let mut live = Vec::new();
-    while let Some((_, entries)) = manifests.try_next().await? {
-        live.extend(entries.iter().filter(|entry| entry.is_live()).cloned());
-    }
-    Ok(live)
 }
 
 /// Swaps the files of `tasks` for `written`, which hold the rows that were left in them.

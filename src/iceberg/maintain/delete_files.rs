@@ -4,12 +4,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::compact::{all_tasks, live_deletes};
 use super::options::RewriteOptions;
 use crate::error::Result;
 use crate::iceberg::commit::{Intent, Operation, RewriteIntent};
 use crate::iceberg::manifest::{Content, ContentFile};
-use crate::iceberg::plan::FileTask;
+use crate::iceberg::plan::{FileTask, all_tasks, live_deletes};
 use crate::iceberg::predicate::Predicate;
 use crate::iceberg::write::{DeleteWriter, Destination};
 use crate::iceberg::{Pruner, Table};

@@ -2,7 +2,7 @@
 //!
 //! A file that is being written is referred to by nothing yet, so only old files count.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
@@ -76,8 +76,7 @@ impl OrphanSearch {
             );
         }
 
-        // By file name, so that a file is found again under any prefix.
-        let (mut old, mut other_tables) = (HashMap::<String, Vec<String>>::new(), HashSet::new());
+        let (mut orphans, mut other_tables) = (Vec::<String>::new(), HashSet::new());
         let own_metadata = storage.identity(&table.metadata_folder()?);
         let mut versions = Vec::new();
         // From the root, since `folder` may itself lie within another table.
@@ -100,35 +99,42 @@ impl OrphanSearch {
                 && name != "version-hint.text"
                 && path.starts_with(&format!("{folder}/"))
             {
-                old.entry(name.into()).or_default().push(path);
+                orphans.push(path);
             }
         }
 
         refuse_shared_folder(table, versions).await?;
 
-        let mut doubtful = HashMap::new();
+        // By file name, so that a file is found again under any prefix.
+        let names: HashSet<&str> = orphans.iter().map(|path| location::file_name(path)).collect();
+        let mut needed = BTreeSet::<String>::new();
         let mut keep = |stored: &str| {
-            let Some(same_name) = old.get_mut(location::file_name(stored)) else { return };
-            let identity = self.respelled(&storage.identity(stored));
-            same_name.retain(|path| {
-                self.respelled(path) != identity
-                    && storage.resolved(path) != storage.resolved(stored)
-            });
-            // The same path below the table's folder, but with another folder before it.
-            let below = |path: &&String| {
-                identity.ends_with(&path[top.len()..]) && !identity.starts_with(&format!("{top}/"))
-            };
-            doubtful.extend(
-                same_name.iter().filter(below).map(|path| (path.clone(), stored.to_owned())),
-            );
+            if names.contains(location::file_name(stored)) {
+                needed.insert(stored.to_owned());
+            }
         };
         visit_all(table, &mut keep).await?;
         self.in_use.iter().flat_map(|needed| &needed.paths).for_each(|path| keep(path));
 
-        let mut orphans: Vec<_> = old.into_values().flatten().collect();
+        let (mut spelled, mut real, mut doubtful) =
+            (HashSet::new(), HashSet::new(), HashMap::new());
+        for stored in &needed {
+            let identity = self.respelled(&storage.identity(stored));
+            // The same path below the table's folder, but with another folder before it.
+            if !identity.starts_with(&format!("{top}/")) {
+                for (at, _) in identity.match_indices('/') {
+                    doubtful.insert(format!("{top}{}", &identity[at..]), stored);
+                }
+            }
+            spelled.insert(identity);
+            real.insert(storage.resolved(stored));
+        }
+        orphans.retain(|path| {
+            !spelled.contains(&self.respelled(path)) && !real.contains(&storage.resolved(path))
+        });
         orphans.retain(|path| !other_tables.iter().any(|inner| path.starts_with(inner)));
         for start in self.in_use.iter().flat_map(|needed| &needed.name_starts) {
-            orphans.retain(|path| !crate::storage::location::file_name(path).starts_with(start));
+            orphans.retain(|path| !location::file_name(path).starts_with(start));
         }
         // What lies behind a link is not in the table's folder.
         let real_top = storage.resolved(top);
@@ -169,7 +175,7 @@ async fn refuse_shared_folder(table: &Table, mut versions: Vec<String>) -> Resul
         logged.chain(table.metadata_location()).map(location::file_name).collect();
     versions.retain(|path| !own.contains(location::file_name(path)));
     let check = |path: String| async move {
-        let json = metadata_file::read_json(table.io(), &path).await.map(|(json, _)| json);
+        let json = metadata_file::read_json(table.io(), &path).await;
         let uuid = json.ok().and_then(|json| json["table-uuid"].as_str()?.parse::<Uuid>().ok());
         if uuid.is_some_and(|uuid| uuid != table.metadata().uuid()) {
             bail!(

@@ -8,20 +8,17 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use arrow::datatypes::DataType::Utf8;
 use futures::TryStreamExt;
 use iceberg::spec::Snapshot;
 use serde_json::Value as Json;
 
 use super::files::visit_all;
 use crate::error::Result;
-use crate::iceberg::cells::{self, row};
 use crate::iceberg::deletes::stored_positions;
 use crate::iceberg::manifest::{self, Content, ContentFile, Entry, ManifestFile};
 use crate::iceberg::write::{Destination, FileLog, write_positions, write_vector};
 use crate::iceberg::{Table, metadata_file};
-use crate::storage::gzip;
-use crate::storage::location;
+use crate::storage::{gzip, location};
 
 #[derive(Debug, Default)]
 pub struct Relocation {
@@ -263,7 +260,7 @@ impl Stager<'_> {
     }
 
     async fn version(&mut self, path: &str) -> Result<()> {
-        let mut json = metadata_file::read_json(self.to.table.io(), path).await?.0;
+        let mut json = metadata_file::read_json(self.to.table.io(), path).await?;
         let mut places = vec!["/location".to_owned()];
         places.extend(
             ["data", "metadata", "object-storage", "folder-storage"]
@@ -303,11 +300,12 @@ impl Stager<'_> {
         let storage = self.to.table.io().storage();
         let file_list = self.job.write_list.then(|| format!("{}/file-list", self.staging));
         if let Some(list) = &file_list {
-            let rows = self.to_copy.iter().map(|(from, to)| row![from, to]).collect::<Vec<_>>();
-            let schema = cells::schema(["from", "to"].map(|name| (name, Utf8)));
-            let mut csv = arrow::csv::WriterBuilder::new().with_header(false).build(Vec::new());
-            csv.write(&cells::batch(&schema, &rows)?)?;
-            storage.object(list)?.write(csv.into_inner()).await?;
+            let mut rows = csv::Writer::from_writer(Vec::<u8>::new());
+            for (from, to) in &self.to_copy {
+                rows.write_record([from, to]).map_err(std::io::Error::from)?;
+            }
+            let text = rows.into_inner().map_err(|error| error.into_error())?;
+            storage.object(list)?.write(text).await?;
             self.staged.push(list.clone());
         }
         storage.sync(&self.staged).await?;

@@ -5,6 +5,7 @@ mod list;
 
 use std::sync::Arc;
 
+use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType};
 use serde::{Deserialize, Serialize};
 
 pub use self::entries::{read_entries, write_manifest};
@@ -16,6 +17,14 @@ use crate::error::Result;
 pub const DELETE_PATH_ID: i32 = 2147483546;
 /// The field id of `pos` in a position delete file.
 pub const DELETE_POS_ID: i32 = 2147483545;
+
+/// The columns of a position delete file.
+pub fn position_delete_fields() -> [NestedFieldRef; 2] {
+    [
+        NestedField::required(DELETE_PATH_ID, "file_path", PrimitiveType::String.into()).into(),
+        NestedField::required(DELETE_POS_ID, "pos", PrimitiveType::Long.into()).into(),
+    ]
+}
 
 pub fn refuse_encrypted(path: &str, key_metadata: Option<&[u8]>) -> Result<()> {
     if key_metadata.is_some_and(|key| !key.is_empty()) {

@@ -9,6 +9,7 @@ mod project;
 mod select;
 mod stored;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions};
@@ -67,9 +68,10 @@ impl Column {
         let (data_type, nullable) = match self {
             Self::Field(field) => {
                 // A file without ids has no values for a column that the mapping leaves out.
-                let is_unmapped = table.name_mapping().is_some_and(|mapping| {
-                    mapping.fields().iter().all(|mapped| mapped.field_id() != Some(field.id))
-                });
+                let is_unmapped = field.required
+                    && table.name_mapping().is_some_and(|mapping| {
+                        mapping.fields().iter().all(|mapped| mapped.field_id() != Some(field.id))
+                    });
                 return Ok(types::query_field(field)?.with_nullable(!field.required || is_unmapped));
             }
             Self::File => (DataType::Utf8View, false),
@@ -114,6 +116,8 @@ pub struct FileReader {
     file: Arc<ContentFile>,
     sequence: i64,
     stored: StoredFile,
+    /// Of the top-level fields, by id.
+    places: Arc<HashMap<i32, usize>>,
     batch_rows: usize,
 }
 
@@ -133,6 +137,7 @@ impl FileReader {
             table: table.clone(),
             file: file.clone(),
             sequence,
+            places: project::places(stored.fields(), &project::top_level(table)).into(),
             stored,
             batch_rows: BATCH_ROWS,
         })
@@ -146,8 +151,8 @@ impl FileReader {
     /// partition tuple; else its default.
     fn member(&self, field: &NestedField) -> Result<Member> {
         let wanted = types::query_field(field)?;
-        let stored = self.stored.fields();
-        if project::find(stored, &Vec::new(), field.id).is_none() {
+        let (stored, at) = (self.stored.fields(), self.places.get(&field.id).copied());
+        if at.is_none_or(|at| project::own_id(&stored[at]).is_none()) {
             let columns = &self.table.partitioning(self.file.spec_id)?.columns;
             let identity = (columns.iter().zip(&self.file.partition)).find(|(column, _)| {
                 column.field.source_id == field.id && column.field.transform == Transform::Identity
@@ -159,17 +164,18 @@ impl FileReader {
                 )?));
             }
         }
-        let mapping: Mapping<'_> =
-            self.table.name_mapping().into_iter().flat_map(|all| all.fields()).collect();
-        if self.table.name_mapping().is_none()
-            && stored.iter().all(|field| project::own_id(field).is_none())
-        {
+        if self.table.name_mapping().is_none() && self.places.is_empty() {
             bail!(
                 Unsupported,
                 "the file has no field ids, and the table has no 'schema.name-mapping.default'"
             );
         }
-        Member::new(stored, &mapping, field, wanted.data_type())
+        let mapping = if wanted.data_type().is_nested() {
+            project::top_level(&self.table)
+        } else {
+            Mapping::new()
+        };
+        Member::new(stored, at, &mapping, field, wanted.data_type())
     }
 
     fn origin(&self, column: &Column, field: &Field) -> Result<Origin> {

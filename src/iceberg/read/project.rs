@@ -1,5 +1,6 @@
 //! Matching a file's columns to the table's by field id ("Column Projection" in the spec).
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::*;
@@ -36,11 +37,18 @@ pub fn within<'a>(mapping: &Mapping<'a>, name: &str) -> Mapping<'a> {
     mapped(mapping, name).into_iter().flat_map(|entry| entry.fields()).map(Arc::as_ref).collect()
 }
 
-/// Where field `id` is among `fields`. One that carries no id gets it from the name mapping.
-pub fn find(fields: &Fields, mapping: &Mapping<'_>, id: i32) -> Option<usize> {
-    fields.iter().position(|field| {
-        own_id(field).or_else(|| mapped(mapping, field.name())?.field_id()) == Some(id)
-    })
+/// Where each field id is among `fields`. One that carries no id gets it from the name mapping.
+pub fn places(fields: &Fields, mapping: &Mapping<'_>) -> HashMap<i32, usize> {
+    // In reverse, so that the first of two wins.
+    let named: HashMap<&String, Option<i32>> = (mapping.iter().rev())
+        .flat_map(|entry| entry.names().iter().map(|name| (name, entry.field_id())))
+        .collect();
+    let id = |field: &Field| own_id(field).or_else(|| *named.get(field.name())?);
+    fields.iter().enumerate().rev().filter_map(|(at, field)| Some((id(field)?, at))).collect()
+}
+
+pub fn top_level(table: &Table) -> Mapping<'_> {
+    table.name_mapping().into_iter().flat_map(|all| all.fields()).collect()
 }
 
 /// How to turn an array as the file has it into the query form of the table's type.
@@ -96,10 +104,16 @@ impl Reshape {
                 Self::Map(wanted.clone(), Box::new(parts))
             }
             (DataType::Struct(stored), Type::Struct(members), DataType::Struct(fields)) => {
-                let members =
-                    members.fields().iter().zip(fields).map(|(member, field)| {
-                        Member::new(stored, mapping, member, field.data_type())
-                    });
+                let places = places(stored, mapping);
+                let members = members.fields().iter().zip(fields).map(|(member, field)| {
+                    Member::new(
+                        stored,
+                        places.get(&member.id).copied(),
+                        mapping,
+                        member,
+                        field.data_type(),
+                    )
+                });
                 Self::Struct(fields.clone(), members.collect::<Result<_>>()?)
             }
             (DataType::Struct(_), Type::Variant(_), _) => Self::Variant,
@@ -187,22 +201,20 @@ impl Reshape {
 }
 
 impl Member {
-    /// Finds `field` among the `stored` fields, or else falls back on its initial default.
+    /// The stored field `at`, or else the initial default of `field`.
     pub fn new(
         stored: &Fields,
+        at: Option<usize>,
         mapping: &Mapping<'_>,
         field: &NestedField,
         wanted: &DataType,
     ) -> Result<Self> {
-        let Some(at) = find(stored, mapping, field.id) else {
+        let Some(at) = at else {
             return Ok(Self::Constant(default_row(field, field.initial_default.as_ref(), wanted)?));
         };
-        let reshape = Reshape::new(
-            stored[at].data_type(),
-            &field.field_type,
-            wanted,
-            &within(mapping, stored[at].name()),
-        );
+        let inner =
+            if wanted.is_nested() { within(mapping, stored[at].name()) } else { Vec::new() };
+        let reshape = Reshape::new(stored[at].data_type(), &field.field_type, wanted, &inner);
         Ok(Self::Stored(
             at,
             reshape.map_err(|error| error.context(format!("column \"{}\"", field.name)))?,
@@ -227,9 +239,10 @@ pub fn by_name(table: &Table, stored: &RecordBatch, field: &NestedField) -> Resu
     if let Some(numbered) = fields.iter().find(|stored| own_id(stored).is_some()) {
         bail!(Unsupported, "column \"{}\" has a field id of another table's", numbered.name());
     }
-    let mapping: Mapping<'_> =
-        table.name_mapping().into_iter().flat_map(|all| all.fields()).collect();
-    let member = Member::new(fields, &mapping, field, types::query_field(field)?.data_type())?;
+    let mapping = top_level(table);
+    let entry = mapping.iter().find(|entry| entry.field_id() == Some(field.id));
+    let at = entry.and_then(|entry| fields.iter().position(|it| entry.names().contains(it.name())));
+    let member = Member::new(fields, at, &mapping, field, types::query_field(field)?.data_type())?;
     member.get(stored.columns(), stored.num_rows())
 }
 

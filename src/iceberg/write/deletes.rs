@@ -8,15 +8,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
-use iceberg::spec::{NestedField, PrimitiveType, Schema};
+use iceberg::spec::Schema;
 use roaring::RoaringTreemap;
 
 use super::Destination;
 use super::parquet::write_file;
 use crate::error::Result;
 use crate::iceberg::deletes::vector;
-use crate::iceberg::manifest::{Content, ContentFile, DELETE_PATH_ID, DELETE_POS_ID, Format};
-
+use crate::iceberg::manifest::{Content, ContentFile, Format, position_delete_fields};
 use crate::iceberg::read::BATCH_ROWS;
 
 pub struct DeleteWriter {
@@ -31,10 +30,6 @@ pub async fn write_positions(
     path: String,
     by_file: &BTreeMap<String, &RoaringTreemap>,
 ) -> Result<ContentFile> {
-    let fields = [
-        NestedField::required(DELETE_PATH_ID, "file_path", PrimitiveType::String.into()).into(),
-        NestedField::required(DELETE_POS_ID, "pos", PrimitiveType::Long.into()).into(),
-    ];
     let mut runs = by_file
         .iter()
         .map(|(target, positions)| (target, positions.iter()))
@@ -55,7 +50,8 @@ pub async fn write_positions(
             runs.pop_front();
         }
     });
-    write_file(to, Schema::builder().with_fields(fields).build()?, path, batches).await
+    let schema = Schema::builder().with_fields(position_delete_fields()).build()?;
+    write_file(to, schema, path, batches).await
 }
 
 pub async fn write_vector(

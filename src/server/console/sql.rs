@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, StringArray};
 use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::header;
@@ -94,7 +94,7 @@ async fn run(engine: &Arc<Engine>, user: &str, request: Request, lines: &Lines) 
             while let Some(batch) = rows.batches.try_next().await? {
                 for start in (0..batch.num_rows()).step_by(ROWS_PER_LINE) {
                     let some = batch.slice(start, ROWS_PER_LINE.min(batch.num_rows() - start));
-                    lines.send(json!({ "rows": texts(&some)? })).await;
+                    lines.send(json!({ "rows": text::rows(&some)? })).await;
                 }
                 sent += batch.num_rows() as u64;
             }
@@ -106,15 +106,4 @@ async fn run(engine: &Arc<Engine>, user: &str, request: Request, lines: &Lines) 
         bail!(InTransaction, "the request left a transaction open, so it was rolled back");
     }
     Ok(())
-}
-
-fn texts(batch: &RecordBatch) -> Result<Vec<Vec<Option<String>>>> {
-    let mut rows = vec![Vec::new(); batch.num_rows()];
-    for column in batch.columns() {
-        let print = text::printer(column)?;
-        for (at, row) in rows.iter_mut().enumerate() {
-            row.push((!text::is_null(column, at)).then(|| text::printed(&print, at)).transpose()?);
-        }
-    }
-    Ok(rows)
 }

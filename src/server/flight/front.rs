@@ -14,7 +14,8 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::actions::{CLOSE_SESSION, closed};
 use super::connection::Connection;
-use super::service::{Reply, Service, connection, ipc};
+use super::listings;
+use super::service::{Reply, Service, connection, ipc, listing};
 use super::socket::Caller;
 use crate::auth::Proof;
 use crate::sql::{Engine, Session};
@@ -51,6 +52,18 @@ impl Front {
     }
 }
 
+fn command_of(request: &Request<FlightDescriptor>) -> Option<Command> {
+    Command::try_from(Any::decode(request.get_ref().cmd.clone()).ok()?).ok()
+}
+
+/// The crate would take each metadata command to a method of its own, and all are answered alike.
+async fn flight_info(request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+    match command_of(&request).filter(listings::has_answer) {
+        Some(command) => listing(command, request).await,
+        None => Service.get_flight_info(request).await,
+    }
+}
+
 #[tonic::async_trait]
 impl FlightService for Front {
     type HandshakeStream = <Service as FlightService>::HandshakeStream;
@@ -79,15 +92,14 @@ impl FlightService for Front {
     /// A statement is described, and not run.
     async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
         let request = self.admit(request).await?;
-        let (connection, any) = (connection(&request)?, Any::decode(request.get_ref().cmd.clone()));
-        let statement = match any.ok().and_then(|any| Command::try_from(any).ok()) {
+        let connection = connection(&request)?;
+        let statement = match command_of(&request) {
             Some(Command::CommandStatementQuery(query)) => connection.parse(query.query).await?,
             Some(Command::CommandPreparedStatementQuery(query)) => {
                 connection.statement(&query.prepared_statement_handle)?
             }
             _ => {
-                return Ok(Service
-                    .get_flight_info(request)
+                return Ok(flight_info(request)
                     .await?
                     .map(|info| SchemaResult { schema: info.schema }));
             }
@@ -101,7 +113,7 @@ impl FlightService for Front {
     }
 
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
-        Service.get_flight_info(self.admit(request).await?).await
+        flight_info(self.admit(request).await?).await
     }
 
     /// A flight is whole from the start, since its rows are computed as they are read.

@@ -15,6 +15,22 @@ use crate::sql::{Listing, Session};
 const TABLE: &str = "TABLE";
 const VIEW: &str = "VIEW";
 
+pub fn has_answer(command: &Command) -> bool {
+    matches!(
+        command,
+        Command::CommandGetCatalogs(_)
+            | Command::CommandGetDbSchemas(_)
+            | Command::CommandGetTables(_)
+            | Command::CommandGetTableTypes(_)
+            | Command::CommandGetSqlInfo(_)
+            | Command::CommandGetXdbcTypeInfo(_)
+            | Command::CommandGetPrimaryKeys(_)
+            | Command::CommandGetExportedKeys(_)
+            | Command::CommandGetImportedKeys(_)
+            | Command::CommandGetCrossReference(_)
+    )
+}
+
 pub async fn answer(session: &Session, command: Command) -> Result<RecordBatch> {
     match command {
         Command::CommandGetPrimaryKeys(asked) => {

@@ -87,7 +87,7 @@ fn output_flight(
     }
 }
 
-async fn listing(command: Command, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+pub async fn listing(command: Command, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
     let connection = connection(&request)?;
     let batch = listings::answer(&connection.session, command).await?;
     flight(
@@ -101,7 +101,7 @@ async fn listing(command: Command, request: Request<FlightDescriptor>) -> Reply<
 /// A query that is sent as an update still runs to its end, so that its errors are seen.
 async fn affected(output: Output) -> Result<i64, Status> {
     if let Some(rows) = output.rows {
-        rows.batches.try_for_each(async |_| Ok(())).await?;
+        rows.count().await?;
     }
     Ok(output.affected as i64)
 }
@@ -152,86 +152,6 @@ impl FlightSqlService for Service {
         let output =
             connection.run(&connection.statement(&query.prepared_statement_handle)?).await?;
         output_flight(&connection, output, request)
-    }
-
-    async fn get_flight_info_catalogs(
-        &self,
-        query: CommandGetCatalogs,
-        request: Request<FlightDescriptor>,
-    ) -> Reply<FlightInfo> {
-        listing(Command::CommandGetCatalogs(query), request).await
-    }
-
-    async fn get_flight_info_schemas(
-        &self,
-        query: CommandGetDbSchemas,
-        request: Request<FlightDescriptor>,
-    ) -> Reply<FlightInfo> {
-        listing(Command::CommandGetDbSchemas(query), request).await
-    }
-
-    async fn get_flight_info_tables(
-        &self,
-        query: CommandGetTables,
-        request: Request<FlightDescriptor>,
-    ) -> Reply<FlightInfo> {
-        listing(Command::CommandGetTables(query), request).await
-    }
-
-    async fn get_flight_info_table_types(
-        &self,
-        query: CommandGetTableTypes,
-        request: Request<FlightDescriptor>,
-    ) -> Reply<FlightInfo> {
-        listing(Command::CommandGetTableTypes(query), request).await
-    }
-
-    async fn get_flight_info_sql_info(
-        &self,
-        query: CommandGetSqlInfo,
-        request: Request<FlightDescriptor>,
-    ) -> Reply<FlightInfo> {
-        listing(Command::CommandGetSqlInfo(query), request).await
-    }
-
-    async fn get_flight_info_primary_keys(
-        &self,
-        query: CommandGetPrimaryKeys,
-        request: Request<FlightDescriptor>,
-    ) -> Reply<FlightInfo> {
-        listing(Command::CommandGetPrimaryKeys(query), request).await
-    }
-
-    async fn get_flight_info_exported_keys(
-        &self,
-        query: CommandGetExportedKeys,
-        request: Request<FlightDescriptor>,
-    ) -> Reply<FlightInfo> {
-        listing(Command::CommandGetExportedKeys(query), request).await
-    }
-
-    async fn get_flight_info_imported_keys(
-        &self,
-        query: CommandGetImportedKeys,
-        request: Request<FlightDescriptor>,
-    ) -> Reply<FlightInfo> {
-        listing(Command::CommandGetImportedKeys(query), request).await
-    }
-
-    async fn get_flight_info_cross_reference(
-        &self,
-        query: CommandGetCrossReference,
-        request: Request<FlightDescriptor>,
-    ) -> Reply<FlightInfo> {
-        listing(Command::CommandGetCrossReference(query), request).await
-    }
-
-    async fn get_flight_info_xdbc_type_info(
-        &self,
-        query: CommandGetXdbcTypeInfo,
-        request: Request<FlightDescriptor>,
-    ) -> Reply<FlightInfo> {
-        listing(Command::CommandGetXdbcTypeInfo(query), request).await
     }
 
     async fn do_get_statement(

@@ -16,6 +16,8 @@ use crate::sql::{kinds, text};
 pub const EPOCH_DAYS: i32 = 10_957;
 pub const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * MICROS_PER_DAY;
 const NUMERIC_NEGATIVE: u16 = 0x4000;
+/// On either side of the point, as for a column in Postgres. Eight bytes can claim 200,000.
+const MAX_NUMERIC_DIGITS: i32 = 1000;
 
 /// Appends the value in one row of an array. It must not be null.
 pub type Encoder<'a> = Box<dyn Fn(usize, &mut BytesMut) -> Result<()> + 'a>;
@@ -176,6 +178,9 @@ pub fn numeric_text(mut bytes: &[u8]) -> Option<String> {
     let groups: Vec<u16> = (0..count)
         .map(|_| bytes.try_get_u16().ok().filter(|group| *group < 10_000))
         .collect::<Option<_>>()?;
+    if !bytes.is_empty() || scale.max(weight * 4) > MAX_NUMERIC_DIGITS {
+        return None;
+    }
     let digits = |powers: &mut dyn Iterator<Item = i32>| -> String {
         let group = |power: i32| {
             usize::try_from(weight - power).ok().and_then(|at| groups.get(at)).unwrap_or(&0)

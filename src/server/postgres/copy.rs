@@ -167,6 +167,9 @@ impl BinaryRows {
         let decoders: Vec<_> =
             fields.iter().map(|field| Parameter::new(None, field.data_type().clone())).collect();
         let (mut columns, mut bytes) = (vec![Vec::<ArrayRef>::new(); fields.len()], 0);
+        if columns.is_empty() {
+            bail!(Unsupported, "a binary COPY needs at least one column");
+        }
         while !self.has_ended && columns[0].len() < BATCH_ROWS && bytes < MAX_BATCH_BYTES {
             let row = *self.rows.insert(self.rows.unwrap_or(0) + 1);
             let width = if self.has(1).await? { self.take(2).await?.get_i16() } else { -1 };
@@ -179,9 +182,11 @@ impl BinaryRows {
             for ((field, decoder), column) in
                 fields.iter().zip(&decoders).zip(&mut columns).take(width.max(0) as usize)
             {
-                let value = match usize::try_from(self.take(4).await?.get_i32()) {
-                    Ok(length) => Some(self.take(length).await?),
-                    Err(_) => None,
+                let length = self.take(4).await?.get_i32();
+                let value = match length {
+                    -1 => None,
+                    0.. => Some(self.take(length as usize).await?),
+                    _ => bail!(BadFile, "row {row} has a value of {length} bytes"),
                 };
                 bytes += value.as_ref().map_or(0, BytesMut::len);
                 let value = decoder
@@ -198,5 +203,107 @@ impl BinaryRows {
             arrow::compute::concat(&Vec::from_iter(values.iter().map(AsRef::as_ref)))
         });
         Ok(Some(RecordBatch::try_new(self.schema.clone(), joined.collect::<Result<_, _>>()?)?))
+    }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
+    use futures::executor::block_on;
+
+    use super::*;
+    use crate::fuzz;
+    use crate::iceberg::cells;
+    use crate::iceberg::types::{UUID, list_of, timestamptz};
+
+    /// A table of one column for each type, and a value for it.
+    fn values() -> Vec<(SchemaRef, &'static str)> {
+        let values = [
+            (DataType::Boolean, "true"),
+            (DataType::Int32, "-7"),
+            (DataType::Int64, "9000000000"),
+            (DataType::Float32, "1.5"),
+            (DataType::Float64, "-2.5e300"),
+            (DataType::Decimal128(38, 6), "-12345678901.000250"),
+            (DataType::Utf8View, "né"),
+            (DataType::Binary, r"\x00ff"),
+            (UUID, "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"),
+            (DataType::Date32, "2026-03-01"),
+            (DataType::Time64(TimeUnit::Microsecond), "23:59:59.5"),
+            (DataType::Timestamp(TimeUnit::Microsecond, None), "1969-12-31 10:00"),
+            (timestamptz(), "2026-03-01 10:00:00.25+02"),
+            (DataType::Interval(IntervalUnit::MonthDayNano), "1 month 2 days 04:05:06"),
+            (list_of(DataType::Int32), "{1,NULL,3}"),
+            (list_of(DataType::Decimal128(10, 2)), "{1.5,NULL,-0.25}"),
+            (list_of(DataType::Utf8), r#"{a,"b \"c\"",""}"#),
+            (DataType::Struct(cells::fields([("a", DataType::Int32)])), r#"{"a": 1}"#),
+        ];
+        values.into_iter().map(|(kind, text)| (cells::schema([("c", kind)]), text)).collect()
+    }
+
+    fn parameter(schema: &SchemaRef, text: Option<&str>) -> Result<RecordBatch> {
+        let field = schema.field(0);
+        let decoder = Parameter::new(None, field.data_type().clone());
+        let value = convert_field(&decoder.decode(text.map(str::as_bytes), false)?, field, "c")?;
+        Ok(RecordBatch::try_new(schema.clone(), vec![value])?)
+    }
+
+    fn write(batches: &[RecordBatch]) -> Vec<u8> {
+        let mut stream = SIGNATURE.to_vec();
+        stream.put_u64(0);
+        for row in batches.iter().flat_map(|batch| encode(batch, &[true]).unwrap()) {
+            stream.put_i16(row.field_count);
+            stream.put_slice(&row.data);
+        }
+        stream.put_i16(-1);
+        stream
+    }
+
+    fn read(schema: &SchemaRef, pieces: Pieces) -> Result<Vec<RecordBatch>> {
+        block_on(BinaryRows::new(pieces, schema.clone()).batches().try_collect())
+    }
+
+    /// Whatever is taken must be sent back in either format, and in binary as it is.
+    fn check(schema: &SchemaRef, input: &[u8]) -> Result<()> {
+        let batches = fuzz::however_cut(input, |pieces| read(schema, pieces))?;
+        for batch in &batches {
+            encode(batch, &[false]).unwrap();
+        }
+        assert_eq!(read(schema, fuzz::pieces(&write(&batches), 64)).unwrap(), batches);
+        Ok(())
+    }
+
+    fn stream_of(schema: &SchemaRef, text: &str) -> Vec<u8> {
+        write(&[Some(text), None].map(|text| parameter(schema, text).unwrap()))
+    }
+
+    #[test]
+    fn a_binary_copy_is_the_same_however_it_arrives() {
+        let samples = values().into_iter().map(|(schema, text)| {
+            let stream = stream_of(&schema, text);
+            (schema, stream)
+        });
+        fuzz::bytes(2000, &Vec::from_iter(samples), check);
+    }
+
+    #[test]
+    fn a_binary_value_that_is_taken_can_be_sent_back() {
+        let samples = values().into_iter().map(|(schema, text)| {
+            let rows = encode(&parameter(&schema, Some(text)).unwrap(), &[true]).unwrap();
+            (schema, rows[0].data[4..].to_vec())
+        });
+        fuzz::bytes(2000, &Vec::from_iter(samples), |schema, value| {
+            let length = (value.len() as i32).to_be_bytes();
+            let parts: [&[u8]; 5] = [SIGNATURE, &[0; 8], &[0, 1], &length, value];
+            check(schema, &parts.concat())
+        });
+    }
+
+    #[test]
+    fn a_parameter_in_text_that_is_taken_can_be_printed() {
+        fuzz::tokens(2000, &values(), |schema, text| {
+            encode(&parameter(schema, Some(text))?, &[false]).unwrap();
+            Ok(())
+        });
     }
 }

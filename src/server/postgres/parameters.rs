@@ -6,11 +6,13 @@ use arrow::array::*;
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, IntervalMonthDayNano, TimeUnit};
 use bytes::Buf;
+use chrono::DateTime;
 use pgwire::api::Type;
 
 use super::binary::{EPOCH_DAYS, EPOCH_MICROS, numeric_text};
 use super::types;
 use crate::error::Result;
+use crate::iceberg::value::MICROS_PER_DAY;
 use crate::iceberg::zone::Zone;
 use crate::iceberg::{convert, literals, variant};
 use crate::sql::files::from_json;
@@ -44,7 +46,7 @@ impl Parameter {
         {
             let element = Self { pg_type, data_type: item.data_type().clone() };
             let items = if binary {
-                binary_items(bytes)
+                binary_items(bytes, &element.pg_type)
             } else {
                 literals::array_items(utf8(bytes)?)
                     .map(|items| items.into_iter().map(|item| item.map(Vec::from)).collect())
@@ -118,12 +120,14 @@ fn utf8(bytes: &[u8]) -> Result<&str> {
         .map_err(|error| err!(InvalidValue, "the value is not UTF-8: {error}"))
 }
 
+/// A date or a time that can't be printed, as Postgres's `-infinity` can't, would fail each query of
+/// the table that took it.
 fn from_binary(kind: &Type, mut bytes: &[u8]) -> Option<ArrayRef> {
     let input = &mut bytes;
     let timestamp = |input: &mut &[u8]| {
-        Some(TimestampMicrosecondArray::from(vec![
-            input.try_get_i64().ok()?.checked_add(EPOCH_MICROS)?,
-        ]))
+        let micros = input.try_get_i64().ok()?.checked_add(EPOCH_MICROS)?;
+        DateTime::from_timestamp_micros(micros)
+            .map(|_| TimestampMicrosecondArray::from(vec![micros]))
     };
     let array: ArrayRef = match *kind {
         Type::BOOL => Arc::new(BooleanArray::from(vec![input.try_get_u8().ok()? != 0])),
@@ -135,9 +139,14 @@ fn from_binary(kind: &Type, mut bytes: &[u8]) -> Option<ArrayRef> {
         Type::FLOAT8 => Arc::new(Float64Array::from(vec![input.try_get_f64().ok()?])),
         Type::BYTEA | Type::UUID => Arc::new(BinaryArray::from(vec![std::mem::take(input)])),
         Type::DATE => {
-            Arc::new(Date32Array::from(vec![input.try_get_i32().ok()?.checked_add(EPOCH_DAYS)?]))
+            let days = input.try_get_i32().ok()?.checked_add(EPOCH_DAYS)?;
+            DateTime::from_timestamp(i64::from(days) * 86_400, 0)?;
+            Arc::new(Date32Array::from(vec![days]))
         }
-        Type::TIME => Arc::new(Time64MicrosecondArray::from(vec![input.try_get_i64().ok()?])),
+        Type::TIME => {
+            let micros = input.try_get_i64().ok().filter(|it| (0..MICROS_PER_DAY).contains(it))?;
+            Arc::new(Time64MicrosecondArray::from(vec![micros]))
+        }
         Type::TIMESTAMP => Arc::new(timestamp(input)?),
         Type::TIMESTAMPTZ => Arc::new(timestamp(input)?.with_timezone_utc()),
         Type::INTERVAL => {
@@ -155,16 +164,21 @@ fn from_binary(kind: &Type, mut bytes: &[u8]) -> Option<ArrayRef> {
 }
 
 /// The elements of an array of at most one dimension.
-fn binary_items(mut bytes: &[u8]) -> Option<Vec<Option<Vec<u8>>>> {
-    let (dimensions, _has_nulls_and_type) = (bytes.try_get_i32().ok()?, bytes.try_get_u64().ok()?);
+fn binary_items(mut bytes: &[u8], element: &Type) -> Option<Vec<Option<Vec<u8>>>> {
+    let (dimensions, _has_nulls) = (bytes.try_get_i32().ok()?, bytes.try_get_i32().ok()?);
+    let sent = Type::from_oid(bytes.try_get_u32().ok()?).and_then(|it| kinds::to_arrow(&it));
     let count = match dimensions {
         0 => 0,
-        1 => (bytes.try_get_i32().ok()?, bytes.try_get_i32().ok()?).0,
+        1 => (bytes.try_get_u32().ok()?, bytes.try_get_i32().ok()?).0,
         _ => return None,
     };
-    let mut item = |_| match usize::try_from(bytes.try_get_i32().ok()?) {
-        Ok(length) => Some(Some(bytes.split_off(..length)?.to_vec())),
-        Err(_) => Some(None),
+    let item = |_| match bytes.try_get_i32().ok()? {
+        -1 => Some(None),
+        length => Some(Some(bytes.split_off(..usize::try_from(length).ok()?)?.to_vec())),
     };
-    (0..count).map(&mut item).collect()
+    let items: Vec<Option<Vec<u8>>> = (0..count).map(item).collect::<Option<_>>()?;
+    // A float's bytes would pass for an integer's. Drivers guess the type of an array with no values.
+    let fits =
+        sent.is_none() || sent == kinds::to_arrow(element) || items.iter().all(Option::is_none);
+    (fits && bytes.is_empty()).then_some(items)
 }

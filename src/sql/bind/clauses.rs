@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use sqlparser::ast::*;
 
 use crate::error::Result;
-use crate::sql::syntax::fold;
+use crate::sql::syntax::{fold, last_part};
 
 fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> Result<()> {
     match clauses.iter().find(|(present, _)| *present) {
@@ -136,11 +136,8 @@ fn uses_merged_column(select: &Select) -> bool {
     });
     outer.any(|on| {
         let JoinConstraint::Using(names) = on else { return *on == JoinConstraint::Natural };
-        let is_merged = |ident: &Ident| {
-            names.iter().any(|name| {
-                name.0.last().and_then(|part| part.as_ident()).map(fold) == Some(fold(ident))
-            })
-        };
+        let is_merged =
+            |ident: &Ident| names.iter().any(|name| last_part(name) == Some(fold(ident)));
         let mention = visit_expressions(select, |expr| match expr {
             Expr::Identifier(ident) if is_merged(ident) => ControlFlow::Break(()),
             _ => ControlFlow::Continue(()),

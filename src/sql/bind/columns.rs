@@ -14,7 +14,7 @@ use sqlparser::ast::*;
 use super::{TABLE_QUOTE, naming};
 use crate::error::{Error, Result};
 use crate::exec::Source;
-use crate::sql::syntax::fold;
+use crate::sql::syntax::{fold, last_part};
 
 /// Names by their lower case.
 #[derive(Debug, Default)]
@@ -98,10 +98,6 @@ fn constraint(join: &mut Join) -> Option<&mut JoinConstraint> {
         }
         _ => None,
     }
-}
-
-fn last_part(name: &ObjectName) -> Option<String> {
-    name.0.last()?.as_ident().map(fold)
 }
 
 impl FitColumns {
@@ -265,7 +261,7 @@ impl VisitorMut for FitColumns {
                 names.iter_mut().for_each(|name| self.fit_name(name));
             }
         }
-        self.hide_columns(select).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+        super::gather::flow(self.hide_columns(select))
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::iceberg::read::Column;
 use crate::sql::files::Format;
 use crate::sql::parser::{HINT_MARK, SUBSCRIBE_MARK, VERSION_MARK, parse_hint};
-use crate::sql::syntax::{Name, fold};
+use crate::sql::syntax::{Name, fold, idents};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Reference {
@@ -204,7 +204,7 @@ impl Gather {
         let TableFactor::Table { name: written, alias, args, version, .. } = table else {
             return Ok(());
         };
-        let name = Name(written.0.iter().filter_map(|part| part.as_ident().cloned()).collect());
+        let name = Name(idents(written));
         let Some(last) = name.0.last().cloned() else {
             bail!(Syntax, "{written} is not a table name")
         };

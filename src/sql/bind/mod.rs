@@ -4,6 +4,7 @@
 //! ignore. Each table is then resolved once, to the version that the transaction sees. A second
 //! pass ([`columns`]) fits column names to those tables, and names the output columns.
 
+mod chains;
 mod clauses;
 mod columns;
 mod date_patterns;
@@ -85,9 +86,7 @@ impl Context<'_> {
     /// The value of an expression that reads no table, as one row.
     pub(super) fn constant(&self, expr: &Expr) -> Result<ArrayRef> {
         let mut expr = expr.clone();
-        finished(visit_expressions(&expr, |part| {
-            clauses::expr(part).map_or_else(ControlFlow::Break, ControlFlow::Continue)
-        }))?;
+        finished(visit_expressions(&expr, |part| gather::flow(clauses::expr(part))))?;
         self.rewrite(&mut expr)?;
         self.planner(Sources::new()).constant(expr)
     }
@@ -109,9 +108,9 @@ impl Context<'_> {
     }
 
     fn rewrite(&self, tree: &mut impl VisitMut) -> Result<()> {
+        _ = tree.visit(&mut chains::Balance);
         finished(visit_expressions_mut(tree, |expr| {
-            let rewritten = spark::expr(expr).and_then(|()| rewrites::expr(expr, self));
-            rewritten.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+            gather::flow(spark::expr(expr).and_then(|()| rewrites::expr(expr, self)))
         }))
     }
 

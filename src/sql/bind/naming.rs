@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use sqlparser::ast::*;
 
-use crate::sql::syntax::fold;
+use crate::sql::syntax::{fold, last_part};
 
 /// Starts the suffix. No name may have a control character in it.
 const SUFFIX: char = '\u{1}';
@@ -29,7 +29,7 @@ fn own_name(expr: &Expr) -> Option<String> {
             Some(AccessExpr::Dot(member)) => own_name(member),
             _ => own_name(root),
         },
-        Expr::Function(function) => function.name.0.last()?.as_ident().map(fold),
+        Expr::Function(function) => last_part(&function.name),
         Expr::Case { .. } => Some("case".into()),
         Expr::Array(_) => Some("array".into()),
         Expr::Exists { .. } => Some("exists".into()),

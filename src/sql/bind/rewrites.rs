@@ -5,12 +5,13 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::*;
 
+use super::spark::fill;
 use crate::error::Result;
 use crate::exec::Params;
 use crate::sql::parser::parse_expr;
 use crate::sql::settings::Settings;
 use crate::sql::statements::Context;
-use crate::sql::syntax::{call_of, fold};
+use crate::sql::syntax::{call_of, fold, last_part};
 
 /// Rewrites the expressions whose meaning is the session's, or differs from DataFusion's.
 pub fn expr(expr: &mut Expr, context: &Context<'_>) -> Result<()> {
@@ -191,24 +192,37 @@ pub fn row_memberships(condition: &mut Expr) -> Result<()> {
             }
             Expr::Nested(inner) => parts.push(inner),
             Expr::InSubquery { expr, subquery, negated } => {
-                let Expr::Tuple(row) = &**expr else { continue };
-                let names: Vec<_> = (0..row.len()).map(|at| format!("\"member {at}\"")).collect();
-                let equal: Vec<_> = names
-                    .iter()
-                    .zip(row)
-                    .map(|(name, value)| format!("{name} = ({value})"))
-                    .collect();
-                let (names, equal) = (names.join(", "), equal.join(" AND "));
-                let rows = format!("SELECT 1 FROM ({subquery}) AS \"listed rows\" ({names}) WHERE");
-                *part = parse_expr(&match negated {
-                    true => format!("NOT EXISTS ({rows} ({equal}) IS NOT FALSE)"),
-                    false => format!("EXISTS ({rows} {equal})"),
-                })?;
+                let Expr::Tuple(row) = &mut **expr else { continue };
+                *part = membership(row, subquery, *negated)?;
             }
             _ => {}
         }
     }
     Ok(())
+}
+
+/// The row and the subquery are moved in, since a syntax tree doesn't always parse as it prints.
+fn membership(row: &mut [Expr], subquery: &mut Query, negated: bool) -> Result<Expr> {
+    let names: Vec<_> = (0..row.len()).map(|at| format!("\"member {at}\"")).collect();
+    let equal: Vec<_> =
+        names.iter().enumerate().map(|(at, name)| format!("{name} = (${})", at + 1)).collect();
+    let (names, equal) = (names.join(", "), equal.join(" AND "));
+    let rows = format!("SELECT 1 FROM (SELECT 1) AS \"listed rows\" ({names}) WHERE");
+    let definition = match negated {
+        true => format!("NOT EXISTS ({rows} ({equal}) IS NOT FALSE)"),
+        false => format!("EXISTS ({rows} {equal})"),
+    };
+    let mut test = fill(&definition, row.iter_mut().collect())?;
+    if let Expr::Nested(exists) = &mut test
+        && let Expr::Exists { subquery: outer, .. } = &mut **exists
+        && let SetExpr::Select(select) = &mut *outer.body
+        && let Some(only) = select.from.first_mut()
+        && let TableFactor::Derived { subquery: listed, .. } = &mut only.relation
+    {
+        std::mem::swap(&mut **listed, subquery);
+        return Ok(test);
+    }
+    bail!(Internal, "{definition} has no place for its subquery")
 }
 
 /// The planner applies a recursive CTE's column list too late for the CTE's own use of the names,
@@ -249,11 +263,7 @@ pub fn qualify_using_columns(select: &mut Select) {
             };
             let owner = super::columns::qualifier(owner)
                 .and_then(|name| name.0.last()?.as_ident().cloned());
-            owners.extend(
-                names
-                    .iter()
-                    .filter_map(|name| Some((fold(name.0.last()?.as_ident()?), owner.clone()?))),
-            );
+            owners.extend(names.iter().filter_map(|name| Some((last_part(name)?, owner.clone()?))));
         }
     }
     if !owners.is_empty() {

@@ -80,9 +80,7 @@ impl Context<'_> {
                 let Some(connector) = connector else {
                     return self.resolve_table(&table, version, hidden).await;
                 };
-                let source = self.connector_source(label.clone(), connector)?;
-                self.named.push((table, source.clone()));
-                Ok(Resolved::plain(source, label))
+                Ok(Resolved::plain(self.named_source(table, label.clone(), connector)?, label))
             }
             Relation::Subscription(name, start) => {
                 let connector = self.subscription(name, start.as_ref()).await?;
@@ -262,16 +260,17 @@ impl Context<'_> {
         if let Some(loaded) = self.loaded.clone() {
             return Ok(Resolved::plain(loaded, name.to_string()));
         }
-        if let Some(rows) = self.catalog_table(&name.0).await? {
+        let outside = match self.catalog_table(&name.0).await? {
+            None => self.outside_lake(name).await?,
+            rows => rows,
+        };
+        if let Some(source) = outside {
             if version.is_some() {
                 bail!(Unsupported, "AS OF needs an Iceberg table, and {name} is not one");
             }
-            return Ok(Resolved::plain(rows, name.to_string()));
+            return Ok(Resolved::plain(source, name.to_string()));
         }
-        let own = self.outside_lake(name).await?;
-        if own.is_none()
-            && let Some(found) = self.find_table(&name.0).await?
-        {
+        if let Some(found) = self.find_table(&name.0).await? {
             let is_plain = version.is_none() && self.views.innermost_home().is_none();
             let kind = self.transaction.kind(&found).await?;
             if is_plain
@@ -279,19 +278,12 @@ impl Context<'_> {
                 && self.streams.usage != super::StreamUse::None
                 && let Some(connector) = self.hudi_stream(&found, &Default::default()).await?
             {
-                let source = self.connector_source(name.to_string(), connector)?;
-                self.named.push((found, source.clone()));
+                let source = self.named_source(found, name.to_string(), connector)?;
                 return Ok(Resolved::plain(source, name.to_string()));
             } else if is_plain && kind != Some(ObjectKind::View) {
                 self.streams.first_table.get_or_insert_with(|| (name.to_string(), found.clone()));
             }
             return self.resolve_table(&found, version, hidden).await;
-        }
-        if let Some(source) = own {
-            version.iter().try_for_each(|_| {
-                bail!(Unsupported, "AS OF needs an Iceberg table, and {name} is not one")
-            })?;
-            return Ok(Resolved::plain(source, name.to_string()));
         }
         if let Some(rows) = self.resolve_hudi_metadata(&name.0, version.clone()).await? {
             return Ok(rows);

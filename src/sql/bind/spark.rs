@@ -192,7 +192,7 @@ fn with_pattern(function: &str, pattern: &mut Expr) -> Result<Option<&'static st
 }
 
 /// `definition`, with each `$n` replaced by a value, which is moved.
-fn fill(definition: &str, mut values: Vec<&mut Expr>) -> Result<Expr> {
+pub fn fill(definition: &str, mut values: Vec<&mut Expr>) -> Result<Expr> {
     let mut filled = parse_expr(definition)?;
     let _: ControlFlow<()> = visit_expressions_mut(&mut filled, |part| {
         if let Expr::Value(ValueWithSpan { value: Value::Placeholder(mark), .. }) = part

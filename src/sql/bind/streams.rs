@@ -186,9 +186,19 @@ impl Context<'_> {
         let Some((found, connector)) = self.find_connector(name, Privilege::Select).await? else {
             return Ok(None);
         };
-        let source = self.connector_source(name.to_string(), connector)?;
-        self.named.push((found, source.clone()));
-        Ok(Some(source))
+        self.named_source(found, name.to_string(), connector).map(Some)
+    }
+
+    /// A connector's source, which lineage knows as the table `name`.
+    pub(super) fn named_source(
+        &mut self,
+        name: FullName,
+        label: String,
+        connector: Connector,
+    ) -> Result<Source> {
+        let source = self.connector_source(label, connector)?;
+        self.named.push((name, source.clone()));
+        Ok(source)
     }
 
     pub(super) fn connector_source(

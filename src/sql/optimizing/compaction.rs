@@ -1,11 +1,9 @@
 //! A compaction: its plan, its tasks, and its one commit.
 
 use std::collections::HashSet;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use sqlparser::ast::{Expr, visit_expressions};
 
 use super::runs::{Effect, Run};
 use super::visit::{Standing, Visit};
@@ -13,7 +11,7 @@ use crate::error::{ErrorKind, Result};
 use crate::iceberg::commit::Turn;
 use crate::iceberg::commit::summary::OPTIMIZING;
 use crate::iceberg::maintain::carry::{self, Rework};
-use crate::iceberg::maintain::compact::all_tasks;
+use crate::iceberg::plan::all_tasks;
 use crate::iceberg::predicate::Predicate;
 use crate::iceberg::write::{Destination, FileLog, LoggedFile};
 use crate::iceberg::{Pruner, Table};
@@ -22,6 +20,7 @@ use crate::optimize::plan::{self, Files, Kind, Occasion, Plan};
 use crate::optimize::{ENABLED, GROUP, Policy, Task, Ticket};
 use crate::sql::Engine;
 use crate::sql::parser::parse_expr;
+use crate::sql::syntax::has_subquery;
 use crate::sql::transaction::FullName;
 
 /// How often a commit is made again after losing to another process.
@@ -87,13 +86,7 @@ impl Visit {
         let bind = async {
             let condition = parse_expr(text)?;
             // It is bound with the server's rights.
-            let reads = visit_expressions(&condition, |part| match part {
-                Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. } => {
-                    ControlFlow::Break(())
-                }
-                _ => ControlFlow::Continue(()),
-            });
-            if reads.is_break() {
+            if has_subquery(&condition) {
                 bail!(Unsupported, "it can't have a subquery");
             }
             let (mut settings, mut transaction) = (self.settings(), self.engine.as_optimizer());
@@ -132,15 +125,12 @@ impl Visit {
         let outcome = match self.unless_stopped(work.boxed()).await {
             // Writers wait for it, so it runs at their priority.
             Ok(done) => {
+                let landing =
+                    commit(engine.clone(), self.name.clone(), ticket.clone(), done, plan.kind);
                 engine
-                    .spawn(commit(
-                        engine.clone(),
-                        self.name.clone(),
-                        ticket.clone(),
-                        done,
-                        plan.kind,
-                    ))
-                    .await?
+                    .spawn(landing)
+                    .await
+                    .unwrap_or_else(|error| Err(err!(CommitUnknown, "{error}")))
             }
             Err(error) => Err(error),
         };

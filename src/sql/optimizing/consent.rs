@@ -9,7 +9,7 @@ use crate::catalog::Properties;
 use crate::error::Result;
 use crate::iceberg::Table;
 use crate::iceberg::maintain::OwnFolders;
-use crate::iceberg::maintain::compact::all_tasks;
+use crate::iceberg::plan::all_tasks;
 use crate::iceberg::properties::Reader;
 use crate::optimize::{DEFAULT_GROUP, ENABLED, GROUP};
 use crate::sql::Engine;

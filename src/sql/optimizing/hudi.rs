@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::consent::catalog_says;
 use super::runs::Effect;
+use super::sweep::poll_ms;
 use super::visit::{Standing, Visit};
 use crate::catalog::ObjectKind;
 use crate::error::Result;
@@ -91,6 +92,11 @@ impl Engine {
 impl Visit {
     pub async fn look_after_hudi(&mut self, table: Arc<Table>) -> Result<()> {
         let Ok(settings) = self.engine.hudi_consent(&self.name, &table)? else { return Ok(()) };
+        // A commit leaves its catalog's entry as it is, so no sweep finds another engine's.
+        if !table.is_own() || !table.is_last_write_own() {
+            let wait = poll_ms(&self.engine, &self.name.catalog);
+            self.again_at(self.now_ms + i64::from(wait));
+        }
         let snapshot = table.snapshot(&Query::default()).await?;
         let kind = if snapshot.slices().iter().any(|slice| is_due(slice, &settings)) {
             "compaction"

@@ -15,7 +15,7 @@ mod sweep;
 mod system;
 mod visit;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 pub use self::consent::Memo;
-use self::runs::Run;
+use self::runs::{Record, Run};
 pub use self::scheduler::{SCHEDULER, Steer};
 use self::visit::{Clocks, Standing};
 use super::Engine;
@@ -58,6 +58,8 @@ pub struct Optimizing {
     wake: Notify,
     planners: Semaphore,
     runs: Mutex<BTreeMap<Uuid, Arc<Run>>>,
+    /// The last runs that the journal could not take, oldest first.
+    unrecorded: Mutex<VecDeque<(FullName, Record)>>,
     /// By metadata file.
     health: moka::sync::Cache<String, Health>,
 }
@@ -98,6 +100,7 @@ impl Optimizing {
             wake: Notify::new(),
             planners: Semaphore::new(PLANNERS),
             runs: Mutex::default(),
+            unrecorded: Mutex::default(),
             health: moka::sync::Cache::new(20_000),
         })
     }

@@ -15,6 +15,8 @@ use crate::optimize::cleanup::count;
 use crate::sql::journal::Topic;
 use crate::sql::transaction::FullName;
 
+const MOST_UNRECORDED: usize = 100;
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Record {
     pub id: Uuid,
@@ -124,6 +126,13 @@ impl Visit {
         };
         let kept =
             self.engine.journal.put(&self.name, &record.id.simple().to_string(), &record).await;
+        if kept.is_err() {
+            let mut unrecorded = self.engine.optimizing.unrecorded.lock();
+            if unrecorded.len() == MOST_UNRECORDED {
+                unrecorded.pop_front();
+            }
+            unrecorded.push_back((self.name.clone(), record.clone()));
+        }
         self.engine.optimizing.runs.lock().remove(&record.id);
         outcome.and(kept)
     }

@@ -10,15 +10,20 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Memo;
 use super::consent::catalog_says;
-use crate::catalog::{ObjectKind, ObjectName};
+use crate::catalog::ObjectKind;
 use crate::error::Result;
 use crate::sql::Engine;
 use crate::sql::transaction::FullName;
 
 const POLL_INTERVAL: &str = "self-optimizing.poll-interval";
-const USUAL_POLL_MS: u64 = 60_000;
+const USUAL_POLL_MS: u32 = 60_000;
 /// Also how soon a new catalog is noticed.
 const TICK: Duration = Duration::from_secs(1);
+
+pub fn poll_ms(engine: &Engine, catalog: &str) -> u32 {
+    let given = engine.catalogs.options(catalog).and_then(|it| it.parse::<u32>(POLL_INTERVAL));
+    given.ok().flatten().unwrap_or(USUAL_POLL_MS)
+}
 
 /// Each catalog is swept by a task of its own, so that one that is down holds up no other.
 pub async fn sweep(engine: Arc<Engine>) {
@@ -29,10 +34,7 @@ pub async fn sweep(engine: Arc<Engine>) {
             names.contains(name) && (!task.is_finished() || Instant::now() < *next)
         });
         for catalog in names {
-            let interval =
-                engine.catalogs.options(&catalog).and_then(|it| it.parse::<u32>(POLL_INTERVAL));
-            let wait =
-                Duration::from_millis(interval.ok().flatten().map_or(USUAL_POLL_MS, u64::from));
+            let wait = Duration::from_millis(poll_ms(&engine, &catalog).into());
             let engine = engine.clone();
             sweeps.entry(catalog.clone()).or_insert_with(|| {
                 let task = tokio::spawn(async move {
@@ -49,22 +51,22 @@ pub async fn sweep(engine: Arc<Engine>) {
 
 /// Those of a catalog's tables that may be looked after.
 pub async fn candidates(engine: &Arc<Engine>, catalog: &str) -> Result<Vec<FullName>> {
-    let full = |namespace: &str, name: &str| FullName {
-        catalog: catalog.into(),
-        object: ObjectName::new(namespace, name),
-    };
     let is_swept =
         engine.catalogs.is_built_in(catalog) || engine.catalogs.get(catalog)?.holds_hudi();
     if !is_swept && catalog_says(engine, catalog)? != Some(true) {
         let memos = engine.journal.all::<Memo>().await?.into_iter();
         let polled = memos.filter(|it| it.scope.catalog == catalog && it.body.is_polled);
-        return Ok(polled.map(|it| full(&it.scope.namespace, &it.name)).collect());
+        return Ok(polled
+            .map(|it| FullName::new(catalog, &it.scope.namespace, &it.name))
+            .collect());
     }
     let (mut transaction, mut names) = (engine.as_optimizer(), Vec::new());
     for namespace in transaction.namespaces(catalog, None).await? {
         let objects = transaction.objects(catalog, &namespace).await?.into_iter();
         names.extend(
-            objects.filter(|it| it.1 != ObjectKind::View).map(|it| full(&namespace, &it.0)),
+            objects
+                .filter(|it| it.1 != ObjectKind::View)
+                .map(|it| FullName::new(catalog, &namespace, &it.0)),
         );
     }
     Ok(names)

@@ -121,6 +121,8 @@ impl Engine {
         let running = self.optimizing.runs.lock().clone().into_iter();
         let mut all =
             BTreeMap::from_iter(running.map(|(id, run)| (id, (run.name.scope(), run.so_far()))));
+        let unrecorded = self.optimizing.unrecorded.lock().clone().into_iter();
+        all.extend(unrecorded.map(|(name, it)| (it.id, (name.scope(), it))));
         all.extend(
             self.journal
                 .all::<Record>()

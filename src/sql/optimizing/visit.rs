@@ -92,8 +92,8 @@ pub async fn visit(
     clocks: Clocks,
     stop: CancellationToken,
 ) {
-    let (now_ms, (standing, next_ms, files)) = (engine.io.now_ms(), Default::default());
-    let mut it = Visit { engine, name, asked, clocks, stop, standing, now_ms, next_ms, files };
+    let mut it = Visit::new(engine, name, asked, clocks, stop);
+    let now_ms = it.now_ms;
     let outcome = std::panic::AssertUnwindSafe(it.look_after()).catch_unwind().await;
     let outcome = outcome.unwrap_or_else(|_| Err(err!(Internal, "self-optimizing panicked")));
     let mut pause = (PAUSE_PER_FILE * it.files).clamp(LEAST_PAUSE, LONGEST_PAUSE);
@@ -132,6 +132,17 @@ pub async fn visit(
 }
 
 impl Visit {
+    fn new(
+        engine: Arc<Engine>,
+        name: FullName,
+        asked: Option<Kind>,
+        clocks: Clocks,
+        stop: CancellationToken,
+    ) -> Self {
+        let (now_ms, (standing, next_ms, files)) = (engine.io.now_ms(), Default::default());
+        Self { engine, name, asked, clocks, stop, standing, now_ms, next_ms, files }
+    }
+
     pub fn again_at(&mut self, ms: i64) {
         self.next_ms = Some(self.next_ms.map_or(ms, |next| next.min(ms)));
     }
@@ -215,5 +226,31 @@ impl Visit {
             self.compact(table, &policy, plan).await?;
         }
         Ok(true)
+    }
+}
+
+#[cfg(test)]
+impl Engine {
+    /// A run that was asked for, with an optimizer of its own and no scheduler.
+    pub(in crate::sql) async fn optimize_once(
+        self: &Arc<Self>,
+        name: FullName,
+        kind: Kind,
+    ) -> Result<()> {
+        let it = self.clone();
+        let run = async move {
+            let mut visit = Visit::new(
+                it.clone(),
+                name,
+                Some(kind),
+                Clocks::default(),
+                it.stopping.child_token(),
+            );
+            tokio::select! {
+                outcome = Box::pin(visit.look_after()) => outcome.map(drop),
+                () = it.optimizing.queue.work(&it.executor, 1) => Ok(()),
+            }
+        };
+        self.spawn(run).await?
     }
 }

@@ -102,6 +102,7 @@ impl TypeReader<'_> {
         } else if self.cursor.take("MAP") {
             let close = self.open()?;
             let key = NestedField { required: true, ..self.field("key")? };
+            self.refuse_closed("a comma")?;
             self.cursor.expect_token(&Token::Comma)?;
             let value = self.field("value")?;
             self.close(&close)?;
@@ -132,7 +133,17 @@ impl TypeReader<'_> {
         self.cursor.expect_token(&Token::Lt).map(|()| Token::Gt)
     }
 
+    fn refuse_closed(&self, expected: &str) -> Result<()> {
+        if self.closed > 0 {
+            bail!(Syntax, "syntax error: expected {expected} in a type, found >");
+        }
+        Ok(())
+    }
+
     fn close(&mut self, bracket: &Token) -> Result<()> {
+        if *bracket == Token::RParen {
+            self.refuse_closed(")")?;
+        }
         if self.closed > 0 {
             self.closed -= 1;
         } else if *bracket == Token::Gt && self.cursor.take_token(&Token::ShiftRight) {

@@ -8,7 +8,7 @@ use super::cursor::Cursor;
 use super::parse_query;
 use crate::error::Result;
 use crate::sql::files::Options;
-use crate::sql::syntax::{CopyFrom, Statement};
+use crate::sql::syntax::{CopyFrom, Statement, spell};
 
 impl Cursor {
     pub(super) fn copy(&mut self) -> Result<Statement> {
@@ -24,9 +24,8 @@ impl Cursor {
                 let options = Arc::new(Options::new(&given, file.as_deref(), None)?);
                 return Ok(Statement::CopyFrom(CopyFrom { table, columns, file, options }.into()));
             }
-            let spelled = |names: &[_], between| {
-                names.iter().map(ToString::to_string).collect::<Vec<_>>().join(between)
-            };
+            let spelled =
+                |names: &[_], between| names.iter().map(spell).collect::<Vec<_>>().join(between);
             let columns = if columns.is_empty() { "*".into() } else { spelled(&columns, ", ") };
             parse_query(&format!("SELECT {columns} FROM {}", spelled(&table.0, ".")))?
         };

@@ -48,8 +48,9 @@ impl Cursor {
         }
     }
 
+    /// No token is white space, so it needn't walk there as sqlparser's own would.
     pub fn peek(&self, ahead: usize) -> &Token {
-        &self.inner.peek_nth_token_ref(ahead).token
+        &self.inner.token_at(self.inner.index() + ahead).token
     }
 
     pub fn is_word_at(&self, ahead: usize, word: &str) -> bool {

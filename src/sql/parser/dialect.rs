@@ -2,12 +2,52 @@
 //! clauses of other systems that the planner would pass over in silence.
 
 use std::any::TypeId;
+use std::cell::Cell;
+use std::ops::ControlFlow;
 
-use sqlparser::ast::{BinaryOperator, Expr};
+use sqlparser::ast::{BinaryOperator, Expr, visit_expressions};
 use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
+
+use crate::error::Result;
+
+/// A step is an operand that is parsed or copied.
+const STEPS_PER_BYTE: usize = 16;
+const SPARE_STEPS: usize = 100_000;
+
+thread_local!(static STEPS_LEFT: Cell<usize> = const { Cell::new(usize::MAX) });
+
+/// sqlparser reads `CAST(…)` and its like again as a call when they don't parse, so each level of
+/// them doubles its work. Nothing can cancel a parse, so it gets steps in proportion to its text.
+pub fn within_steps<T>(sql: &str, parse: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outer = STEPS_LEFT.replace(SPARE_STEPS + STEPS_PER_BYTE * sql.len());
+    let parsed = parse();
+    if STEPS_LEFT.replace(outer) == 0 {
+        bail!(
+            TooComplex,
+            "the statement takes too long to parse; look for a mistake within deeply nested calls"
+        );
+    }
+    parsed
+}
+
+/// Its error is the only one after which sqlparser tries no other reading.
+fn step() -> Result<(), ParserError> {
+    let left = STEPS_LEFT.get().saturating_sub(1);
+    STEPS_LEFT.set(left);
+    if left == 0 { Err(ParserError::RecursionLimitExceeded) } else { Ok(()) }
+}
+
+/// A dialect is only lent an operator's left side, so a chain of operators copies it at each link.
+fn copy(left: &Expr) -> Result<Box<Expr>, ParserError> {
+    let count = |_: &Expr| step().map_or_else(ControlFlow::Break, ControlFlow::Continue);
+    match visit_expressions(left, count) {
+        ControlFlow::Break(error) => Err(error),
+        ControlFlow::Continue(()) => Ok(Box::new(left.clone())),
+    }
+}
 
 #[derive(Debug)]
 pub struct TarnDialect;
@@ -43,6 +83,10 @@ impl Dialect for TarnDialect {
         is_concat.then(|| Ok(self.prec_value(Precedence::PlusMinus) - 1))
     }
 
+    fn parse_prefix(&self, _: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        step().err().map(Err)
+    }
+
     /// Spark's `DIV`; and `IS DISTINCT FROM`, for whose operand sqlparser takes all that follows,
     /// even past an AND.
     fn parse_infix(
@@ -53,11 +97,9 @@ impl Dialect for TarnDialect {
     ) -> Option<Result<Expr, ParserError>> {
         use Keyword::{DISTINCT, DIV, FROM, IS, NOT};
         if parser.parse_keyword(DIV) {
-            let (left, op) = (Box::new(left.clone()), BinaryOperator::MyIntegerDivide);
-            return Some(parser.parse_subexpr(precedence).map(|right| Expr::BinaryOp {
-                left,
-                op,
-                right: Box::new(right),
+            return Some(parser.parse_subexpr(precedence).and_then(|right| {
+                let (op, right) = (BinaryOperator::MyIntegerDivide, Box::new(right));
+                Ok(Expr::BinaryOp { left: copy(left)?, op, right })
             }));
         }
         let test = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
@@ -68,7 +110,7 @@ impl Dialect for TarnDialect {
         Some(
             parser
                 .parse_subexpr(precedence)
-                .map(|right| test(Box::new(left.clone()), Box::new(right))),
+                .and_then(|right| Ok(test(copy(left)?, Box::new(right)))),
         )
     }
 

@@ -130,7 +130,7 @@ impl Cursor {
     }
 
     fn merge_clauses(&mut self) -> Result<Vec<Clause>> {
-        let mut clauses: Vec<Clause> = Vec::new();
+        let (mut clauses, mut unconditional) = (Vec::<Clause>::new(), Vec::<When>::new());
         while clauses.is_empty() || self.sees("WHEN") {
             self.expect("WHEN")?;
             let when = if self.take("NOT MATCHED BY SOURCE") {
@@ -140,13 +140,14 @@ impl Cursor {
             } else {
                 self.expect("MATCHED").map(|()| When::Matched)?
             };
-            if clauses.iter().any(|earlier| earlier.when == when && earlier.condition.is_none()) {
+            if unconditional.contains(&when) {
                 bail!(
                     Syntax,
                     "a WHEN clause can never be reached, since an earlier one of its kind has no condition"
                 );
             }
             let condition = self.after("AND", Self::expr)?;
+            unconditional.extend(condition.is_none().then_some(when));
             self.expect("THEN")?;
             clauses.push(Clause { when, condition, action: self.merge_action(when)? });
         }

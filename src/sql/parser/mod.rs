@@ -10,6 +10,8 @@ mod cursor;
 mod definitions;
 mod dialect;
 mod dml;
+#[cfg(test)]
+mod fuzz;
 mod layout;
 mod optimizing;
 mod parsed;
@@ -28,6 +30,7 @@ use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 use self::cursor::Cursor;
 pub(super) use self::cursor::check_name;
 pub(super) use self::definitions::{Body, Definition, parse_definitions};
+use self::dialect::within_steps;
 pub(super) use self::layout::RewriteOrder;
 pub use self::parsed::Parsed;
 pub(super) use self::postgres::{RESERVED_WORDS, quote_ident};
@@ -35,7 +38,7 @@ pub(super) use self::respell::VERSION_MARK;
 use self::respell::respell;
 pub(super) use self::streams::{HINT_MARK, SUBSCRIBE_MARK, parse_hint};
 use self::tokens::Source;
-pub use self::tokens::{MAX_SQL_BYTES, split};
+pub use self::tokens::split;
 use super::syntax::{Control, Name, Statement, fold};
 use crate::catalog::Properties;
 use crate::error::Result;
@@ -75,18 +78,20 @@ pub fn parse(sql: &str) -> Result<Vec<Parsed>> {
             if matches!(statement, Statement::Prepare { .. }) { 0 } else { parameters };
         Ok(Parsed { statement, parameters, outline, text: text.into() })
     };
-    tokens::statements(sql)?.into_iter().map(parse_one).collect()
+    within_steps(sql, || tokens::statements(sql)?.into_iter().map(parse_one).collect())
 }
 
 /// A piece of SQL that was given as a string, all of which `item` must take.
 fn parse_whole<T>(text: &str, item: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
-    let mut statements = tokens::statements(text)?.into_iter();
-    let mut cursor = Cursor::new(respell(statements.next().unwrap_or_default()));
-    let parsed = item(&mut cursor)?;
-    if !cursor.at_end() || statements.next().is_some() {
-        return Err(cursor.expected("the end of the text"));
-    }
-    Ok(parsed)
+    within_steps(text, || {
+        let mut statements = tokens::statements(text)?.into_iter();
+        let mut cursor = Cursor::new(respell(statements.next().unwrap_or_default()));
+        let parsed = item(&mut cursor)?;
+        if !cursor.at_end() || statements.next().is_some() {
+            return Err(cursor.expected("the end of the text"));
+        }
+        Ok(parsed)
+    })
 }
 
 pub(super) fn parse_expr(text: &str) -> Result<Expr> {

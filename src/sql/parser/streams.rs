@@ -11,7 +11,7 @@ use super::tokens::Source;
 use super::{parse_query, parse_whole};
 use crate::catalog::Properties;
 use crate::error::Result;
-use crate::sql::syntax::{PipelineCommand, Statement, Work};
+use crate::sql::syntax::{PipelineCommand, Statement, Work, spell};
 
 /// Both are read as the first argument of a call of the table.
 pub const HINT_MARK: &str = "streaming hint";
@@ -42,7 +42,7 @@ pub fn parse_hint(text: &str) -> Result<Properties> {
 impl Cursor {
     /// What follows SUBSCRIBE.
     pub(super) fn subscription(&mut self) -> Result<Query> {
-        let name = Vec::from_iter(self.name()?.0.iter().map(ToString::to_string)).join(".");
+        let name = Vec::from_iter(self.name()?.0.iter().map(spell)).join(".");
         let start =
             self.after("FROM VERSION", Self::expr)?.map(|id| format!(", {id}")).unwrap_or_default();
         parse_query(&format!("SELECT * FROM {name}(\"{SUBSCRIBE_MARK}\"{start})"))

@@ -12,6 +12,8 @@ pub const MAX_NESTING: usize = 128;
 /// How many operators may chain, as in `a OR b OR …`. The parser builds such a chain
 /// in a loop, but everything after it recurses.
 const MAX_CHAIN: usize = 4000;
+/// How often a query within parentheses may have to be parsed.
+const MAX_TRIES: usize = 4096;
 const OPERATOR_WORDS: &[Keyword] = {
     use Keyword::*;
     &[
@@ -47,7 +49,9 @@ pub fn statements(sql: &str) -> Result<Vec<Vec<TokenWithSpan>>> {
         }
     }
     statements.retain(|tokens| !tokens.is_empty());
-    statements.iter().try_for_each(|tokens| check_chains(tokens))?;
+    statements
+        .iter()
+        .try_for_each(|tokens| check_chains(tokens).and_then(|()| check_tries(tokens)))?;
     Ok(statements)
 }
 
@@ -152,6 +156,8 @@ pub fn number_parameters(tokens: &mut [TokenWithSpan]) -> Result<usize> {
     }
     if marks > 0 && highest > 0 {
         bail!(Syntax, "a statement can't have both ? and $n parameters");
+    } else if marks > MAX_PARAMETERS {
+        bail!(TooComplex, "the statement has {marks} parameters; the limit is {MAX_PARAMETERS}");
     }
     Ok(marks.max(highest))
 }
@@ -218,6 +224,31 @@ fn check_chains(tokens: &[TokenWithSpan]) -> Result<()> {
                 TooComplex,
                 "the statement chains more than {MAX_CHAIN} operators; for many values, use IN (…)"
             );
+        }
+    }
+    Ok(())
+}
+
+/// sqlparser takes a parenthesis in FROM for a query's, and failing that for a join's. So the tries
+/// of `FROM ((SELECT * FROM ((…` multiply, and no operand is parsed by which to count them.
+fn check_tries(tokens: &[TokenWithSpan]) -> Result<()> {
+    use Keyword::{DELETE, INSERT, MERGE, SELECT, UPDATE, VALUES, WITH};
+    let (mut around, mut tries, mut just_opened) = (Vec::new(), 1, 0);
+    for TokenWithSpan { token, .. } in tokens {
+        match token {
+            Token::LParen => around.push(tries),
+            Token::RParen => tries = around.pop().unwrap_or(1),
+            Token::Word(word) if just_opened > 0 => match word.keyword {
+                SELECT | WITH | VALUES | INSERT | DELETE | MERGE => tries *= just_opened,
+                // `(UPDATE t JOIN …` also reads as a join of a table of that name.
+                UPDATE => tries *= just_opened + 1,
+                _ => {}
+            },
+            _ => {}
+        }
+        just_opened = if *token == Token::LParen { just_opened + 1 } else { 0 };
+        if tries > MAX_TRIES {
+            bail!(TooComplex, "the statement nests too many subqueries in doubled parentheses");
         }
     }
     Ok(())

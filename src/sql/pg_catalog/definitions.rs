@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use sqlparser::ast::{Ident, ObjectName};
+use sqlparser::ast::Ident;
 
 use crate::error::Result;
 use crate::sql::names::{INFORMATION_SCHEMA, PG_CATALOG};
@@ -47,10 +47,6 @@ pub fn definitions() -> Result<&'static Definitions> {
         Ok(all)
     });
     PARSED.as_ref().map_err(Clone::clone)
-}
-
-pub fn parts(name: &ObjectName) -> Vec<Ident> {
-    name.0.iter().filter_map(|part| part.as_ident().cloned()).collect()
 }
 
 /// What a name would mean here. A bare one is in `pg_catalog`.

@@ -4,10 +4,10 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{Expr, ObjectName, Query, TableFactor, Visit, Visitor};
 
-use super::definitions::{Definitions, definitions, key, parts};
+use super::definitions::{Definitions, definitions, key};
 use super::{eval, kinds};
 use crate::error::Result;
-use crate::sql::syntax::fold;
+use crate::sql::syntax::{fold, idents};
 
 struct Search<'a> {
     definitions: &'a Definitions,
@@ -18,7 +18,7 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn note_call(&mut self, name: &ObjectName) {
-        self.has_found |= key(&parts(name)).is_some_and(|key| {
+        self.has_found |= key(&idents(name)).is_some_and(|key| {
             // DataFusion has an `array_remove` too.
             key.1 != "array_remove"
                 && (self.definitions.functions.contains_key(&key) || eval::is_native(&key.1))
@@ -42,7 +42,7 @@ impl Visitor for Search<'_> {
             TableFactor::Table { name, args: Some(_), .. } | TableFactor::Function { name, .. } => {
                 self.note_call(name)
             }
-            TableFactor::Table { name, .. } => match &parts(name)[..] {
+            TableFactor::Table { name, .. } => match &idents(name)[..] {
                 [only] if self.ctes.contains(&fold(only)) => {}
                 [catalog, _, _] if fold(catalog) != self.catalog => return ControlFlow::Break(()),
                 parts if self.definitions.relation(parts).is_some() => self.has_found = true,

@@ -10,7 +10,7 @@ use super::eval::{Facts, Program};
 use super::facts::{BUILT_IN_SCHEMAS, Oids, Schema, oid_of_definition};
 use super::kinds::{self, Type};
 use crate::auth::{ADMIN, PUBLIC, Privilege, Scope};
-use crate::catalog::{ObjectKind, ObjectName, TEMPORARY};
+use crate::catalog::{ObjectKind, TEMPORARY};
 use crate::error::Result;
 use crate::exec::{Params, Planner};
 use crate::iceberg::cells::{Cell, row};
@@ -137,10 +137,7 @@ impl Context<'_> {
                 };
                 add(facts, "names", row![&schema.name, &name, standard]);
                 if planner.is_some() {
-                    let name = FullName {
-                        catalog: catalog.clone(),
-                        object: ObjectName::new(namespace, name),
-                    };
+                    let name = FullName::new(catalog, namespace, &name);
                     let object = self.listed(&name).await;
                     self.describe_relation(schema, &name, kind, object, oids, facts)?;
                 }

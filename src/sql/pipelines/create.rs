@@ -6,8 +6,7 @@ use iceberg::spec::NestedField;
 
 use super::definition::Filled;
 use super::job::Job;
-use super::writer::{flow, is_keyed, require_writing};
-use super::{Definition, Goal, Target, tables, topic_table};
+use super::{Definition, Goal, Target, dead_letters, delayed, tables, topic_table};
 use crate::auth::Privilege;
 use crate::error::{ErrorKind, Result};
 use crate::exec::{Grouping, RowWise, StreamPlan};
@@ -25,11 +24,11 @@ pub struct Proposal {
     pub listed: Vec<usize>,
 }
 
-/// Gives its name.
+/// Gives its name, and perhaps a notice.
 pub async fn create(
     engine: Arc<Engine>,
     Proposal { name, definition, listed }: Proposal,
-) -> Result<String> {
+) -> Result<(String, Option<String>)> {
     let id = uuid::Uuid::new_v4().simple().to_string();
     let name = name.unwrap_or_else(|| {
         format!("insert_{}_{}", definition.goal.target().name.object.name, &id[..6])
@@ -39,8 +38,8 @@ pub async fn create(
     if made.is_err() {
         engine.pipelines.store.drop_pipeline(&job.id).await.ok();
     }
-    engine.pipelines.reconcile(&engine).await?;
-    made.map(|()| name)
+    let started = engine.pipelines.reconcile(&engine).await;
+    made.map(|()| (name, started.err().map(delayed)))
 }
 
 async fn set_up(job: &Job, listed: &[usize]) -> Result<()> {
@@ -75,7 +74,7 @@ async fn set_up(job: &Job, listed: &[usize]) -> Result<()> {
                 "the dead-letter table must be another table in the target's catalog"
             );
         }
-        tables::open_dead_letters(&mut transaction, name).await?;
+        dead_letters::open(&mut transaction, name).await?;
     }
     definition.start = job.reader.start(&env).await?;
     let store = async {
@@ -98,7 +97,11 @@ async fn set_up(job: &Job, listed: &[usize]) -> Result<()> {
         }
     };
     let stored = store.await;
-    if stored.as_ref().is_err_and(|error| error.kind() != ErrorKind::CommitUnknown) {
+    // After an unknown outcome the pipeline may need its source, until its row is certainly gone.
+    if let Err(error) = &stored
+        && (error.kind() != ErrorKind::CommitUnknown
+            || job.engine().pipelines.store.drop_pipeline(&job.id).await.is_ok())
+    {
         job.reader
             .release(&env)
             .await
@@ -152,7 +155,7 @@ async fn check_query(
             }
             let layout = job.hudi_layout(transaction, target).await?;
             let is_keyed = job.is_keyed_in(&layout);
-            require_writing(job, transaction, &target.name, is_keyed)?;
+            job.require_writing(transaction, &target.name, is_keyed)?;
             (
                 target,
                 layout.table.clone(),
@@ -167,12 +170,12 @@ async fn check_query(
             if let Some(grouping) = &grouping {
                 *totals = Some(create_totals(job, transaction, target, grouping).await?);
             }
-            let key = if is_keyed(job, &table, grouping.is_some())? {
+            let key = if job.is_keyed(&table, grouping.is_some())? {
                 table.key_columns()
             } else {
                 Vec::new()
             };
-            require_writing(job, transaction, &target.name, !key.is_empty())?;
+            job.require_writing(transaction, &target.name, !key.is_empty())?;
             let takes_changes = !key.is_empty();
             (target, table, key, takes_changes)
         }
@@ -183,7 +186,7 @@ async fn check_query(
     }
     target.columns = filled(&result, &table, listed)?;
     let mapping = tables::mapping(&table, &target.columns, &result.schema)?.0;
-    let mut last = flow(job, &result, mapping, key, &survey.key);
+    let mut last = job.flow(&result, mapping, key, &survey.key);
     if let Some(grouping) = &grouping {
         last.source_key = Vec::from_iter(0..grouping.keys);
         if !last.passes_key_on() {
@@ -192,7 +195,7 @@ async fn check_query(
                 "a pipeline with GROUP BY needs a target whose primary key is the grouped columns"
             );
         }
-        last = flow(job, &grouping.shares, Vec::new(), Vec::new(), &[]);
+        last = job.flow(&grouping.shares, Vec::new(), Vec::new(), &[]);
     }
     // A lake table may only ever be appended to. Unless it and the target have keys, it is judged by
     // the changes that come.

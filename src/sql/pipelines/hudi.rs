@@ -8,7 +8,8 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 
 use super::job::Job;
-use super::writer::{Round, Writer, flow, require_writing};
+use super::tables::Mapping;
+use super::writer::{Round, Writer};
 use super::{Target, tables};
 use crate::auth::Privilege;
 use crate::error::Result;
@@ -72,9 +73,12 @@ impl Writer<'_> {
         round: &mut Round,
         target: &Target,
         result: &RowWise,
-    ) -> Result<Arc<Layout>> {
+    ) -> Result<(Arc<Layout>, Mapping)> {
         let layout = self.job.hudi_layout(&mut round.transaction, target).await?;
-        let changes = tables::mapping(&layout.table, &target.columns, &result.schema)?.1;
+        let (columns, changes) = tables::mapping(&layout.table, &target.columns, &result.schema)?;
+        if changes.is_empty() {
+            return Ok((layout, columns));
+        }
         for change in &changes {
             let draft = round.transaction.write_hudi(&target.name, &[Privilege::Owner]).await?;
             match change {
@@ -87,11 +91,9 @@ impl Writer<'_> {
                 ),
             }
         }
-        if changes.is_empty() {
-            Ok(layout)
-        } else {
-            self.job.hudi_layout(&mut round.transaction, target).await
-        }
+        let layout = self.job.hudi_layout(&mut round.transaction, target).await?;
+        let columns = tables::mapping(&layout.table, &target.columns, &result.schema)?.0;
+        Ok((layout, columns))
     }
 
     pub(super) async fn write_hudi(
@@ -101,16 +103,12 @@ impl Writer<'_> {
         result: &RowWise,
         changes: &Changes,
     ) -> Result<()> {
-        let (job, layout) = (self.job, self.fit_hudi(round, target, result).await?);
-        let (is_keyed, columns) = (
-            job.is_keyed_in(&layout),
-            tables::mapping(&layout.table, &target.columns, &result.schema)?.0,
-        );
-        require_writing(job, &round.transaction, &target.name, is_keyed)?;
+        let (layout, columns) = self.fit_hudi(round, target, result).await?;
+        let (job, is_keyed) = (self.job, self.job.is_keyed_in(&layout));
+        job.require_writing(&round.transaction, &target.name, is_keyed)?;
         let key = if is_keyed { layout.key.clone() } else { Vec::new() };
-        let made = flow(job, result, columns, key, &job.definition.source_key)
-            .apply(changes, &mut round.rejected)
-            .await?;
+        let flow = job.flow(result, columns, key, &job.definition.source_key);
+        let made = flow.apply(changes, &mut round.rejected).await?;
 
         // A row may yet have no record key or partition path.
         let (mut faults, paths) =
@@ -118,12 +116,7 @@ impl Writer<'_> {
         isolating(0..made.kinds.len(), &DataType::Utf8, &paths, &mut faults)?;
         faults.retain(|row, _| layout.is_key_local() || !made.kinds[*row].retracts());
         let good = made.filter(|row| !faults.contains_key(&row))?;
-        for (row, error) in faults {
-            match made.reject(row, error) {
-                bad if job.definition.dead_letters.is_some() => round.rejected.push(bad),
-                bad => return Err(bad.into_error()),
-            }
-        }
+        flow.reject(&made, faults, &mut round.rejected)?;
         let executor = &job.engine().executor;
         let means = executor.hudi_means(&round.transaction.files);
         let draft = round.transaction.write_hudi(&target.name, &[]).await?;

@@ -8,10 +8,11 @@ use serde_json::Value as Json;
 use sqlparser::ast::Query;
 
 use super::status::Watch;
+use super::tables::Mapping;
 use super::{Definition, Goal, Target};
 use crate::auth::{Privilege, Rights};
 use crate::error::{Error, Result};
-use crate::exec::{JoinStrategy, Params, Source, StreamPlan};
+use crate::exec::{JoinStrategy, Params, RowWise, Source, StreamPlan};
 use crate::iceberg::Table;
 use crate::iceberg::progress::{self, Marker};
 use crate::sql::Engine;
@@ -19,8 +20,9 @@ use crate::sql::parser::{parse, parse_name};
 use crate::sql::settings::Settings;
 use crate::sql::statements::Context;
 use crate::sql::syntax::{Mode, Statement};
-use crate::sql::transaction::{TableId, Transaction};
+use crate::sql::transaction::{FullName, TableId, Transaction};
 use crate::state::Fence;
+use crate::stream::flow::Flow;
 use crate::stream::store::{self, Notes, StoredPipeline};
 use crate::stream::{Env, Followed, Lake, Reader};
 
@@ -60,7 +62,6 @@ impl Actor {
             threads: engine.executor.threads(),
             storage: engine.io.storage().clone(),
             lake: Arc::new(self.clone()),
-            claims: engine.executor.claims("changelog"),
             notes: Notes::Last(Arc::default()),
             leases: Arc::default(),
         }
@@ -210,6 +211,50 @@ impl Job {
             bail!(HistoryLost, "table {} was dropped, and another has its name", target.name);
         }
         Ok((id, table))
+    }
+
+    pub fn is_keyed(&self, table: &Table, is_grouped: bool) -> Result<bool> {
+        let asks = table.properties()?.upsert && table.schema().identifier_field_ids().len() > 0;
+        if asks && table.key_columns().is_empty() {
+            bail!(Unsupported, "writing by key is not supported where the key is within a struct");
+        }
+        Ok(!table.key_columns().is_empty() && (asks || is_grouped || self.reader.gives_changes()))
+    }
+
+    pub fn require_writing(
+        &self,
+        transaction: &Transaction,
+        name: &FullName,
+        is_keyed: bool,
+    ) -> Result<()> {
+        let needed = [
+            (is_keyed, Privilege::Update),
+            (is_keyed && self.reader.gives_changes(), Privilege::Delete),
+        ];
+        needed
+            .into_iter()
+            .filter(|it| it.0)
+            .try_for_each(|it| transaction.require(it.1, &name.scope()))
+    }
+
+    pub fn flow<'a>(
+        &self,
+        query: &'a RowWise,
+        columns: Mapping,
+        key: Vec<usize>,
+        source_key: &[String],
+    ) -> Flow<'a> {
+        let place = |name: &String| {
+            self.definition.source.columns.iter().position(|column| column.name == *name)
+        };
+        Flow {
+            query,
+            columns,
+            key,
+            source_key: source_key.iter().filter_map(place).collect(),
+            zone: self.actor.settings.zone(),
+            keeps_bad_records: self.definition.dead_letters.is_some(),
+        }
     }
 
     /// The last commit's marker, and the position to go on from.

@@ -4,16 +4,17 @@
 //! still goes through only from the position that its batch began at; see `iceberg::progress`.
 
 mod create;
+mod dead_letters;
 mod definition;
 mod hudi;
-mod job;
+pub(super) mod job;
 mod run;
 mod select;
 mod status;
 mod tables;
 mod totals;
 mod upkeep;
-mod writer;
+pub(super) mod writer;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -33,7 +34,7 @@ use super::Engine;
 use super::peers::Question;
 use crate::auth::Rights;
 use crate::cluster::{Audience, Servers};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::stream::store::{Store, StoredPipeline};
 
 /// How soon a server follows what another did to a pipeline.
@@ -103,22 +104,39 @@ impl Pipelines {
     pub async fn serve(engine: Arc<Engine>) {
         let own = &engine.pipelines;
         let work = async {
-            own.survey(&engine, |_| true).await;
-            while own.reconcile(&engine).await.is_err() || own.store.0.is_shared() {
+            let all = own.store.pipelines().await.unwrap_or_default();
+            let mut unreached = own.survey(&engine, all, &[]).await;
+            loop {
+                if let Ok(mut all) = own.reconcile(&engine).await {
+                    all.retain(|stored| stored.state != "running");
+                    unreached = own.survey(&engine, all, &unreached).await;
+                    if !own.store.0.is_shared() && unreached.is_empty() {
+                        break;
+                    }
+                }
                 tokio::time::sleep(RECONCILE_INTERVAL).await;
-                own.survey(&engine, |stored| stored.state != "running").await;
             }
         };
         own.draining.run_until_cancelled(work).await;
     }
 
-    /// Surveys those that are `chosen`, and that this server is not up to date on.
-    async fn survey(&self, engine: &Arc<Engine>, chosen: impl Fn(&StoredPipeline) -> bool) {
-        let mut all = self.store.pipelines().await.unwrap_or_default();
-        all.retain(|it| chosen(it) && !self.watch(&it.id).is_known.swap(true, Ordering::Relaxed));
-        let surveys =
-            all.iter().map(|stored| tokio::time::timeout(SURVEY_TIME, survey(engine, stored)));
-        futures::future::join_all(surveys).await;
+    /// Surveys those of `all` that this server is not up to date on, or that were `unreached` the
+    /// last time. Gives the ids of those to try again.
+    async fn survey(
+        &self,
+        engine: &Arc<Engine>,
+        mut all: Vec<StoredPipeline>,
+        unreached: &[String],
+    ) -> Vec<String> {
+        all.retain(|it| {
+            !self.watch(&it.id).is_known.swap(true, Ordering::Relaxed) || unreached.contains(&it.id)
+        });
+        let surveys = all.iter().map(|stored| async {
+            let outcome = tokio::time::timeout(SURVEY_TIME, survey(engine, stored)).await;
+            let is_settled = outcome.is_ok_and(|it| !it.is_err_and(|error| run::may_pass(&error)));
+            (!is_settled).then(|| stored.id.clone())
+        });
+        futures::future::join_all(surveys).await.into_iter().flatten().collect()
     }
 
     /// The ids of those whose source this server keeps from expiring.
@@ -158,8 +176,8 @@ impl Pipelines {
         }
     }
 
-    /// Returns once those that should not run here have stopped.
-    pub async fn reconcile(&self, engine: &Arc<Engine>) -> Result<()> {
+    /// Gives all the pipelines, once those that should not run here have stopped.
+    pub async fn reconcile(&self, engine: &Arc<Engine>) -> Result<Vec<StoredPipeline>> {
         let mut running = self.running.lock().await;
         let all = self.store.pipelines().await?;
         let is_open = self.is_serving() && !self.draining.is_cancelled();
@@ -196,7 +214,7 @@ impl Pipelines {
                 }
             }
         }
-        Ok(())
+        Ok(all)
     }
 }
 
@@ -208,6 +226,11 @@ async fn survey(engine: &Arc<Engine>, stored: &StoredPipeline) -> Result<()> {
     job.watch.leases.lock().extend(snapshot.map(|id| engine.io.lease(id)));
     job.watch.status().position.get_or_insert(position.to_string());
     Ok(())
+}
+
+/// Once a change is stored it stands, so an error in acting on it is only a notice.
+fn delayed(error: Error) -> String {
+    format!("the change is stored, but may take effect late: {error}")
 }
 
 /// Gives notices.
@@ -240,9 +263,10 @@ pub async fn steer(
             Order::Drop => own.store.drop_pipeline(&stored.id).await,
         }
     };
-    let done = done.await;
-    own.reconcile(&engine).await.and(done)?;
-    engine.servers.ask::<()>(Audience::All, &Question::Reconcile).await?;
+    let (done, here) = (done.await, own.reconcile(&engine).await);
+    done?;
+    let elsewhere = engine.servers.ask::<()>(Audience::All, &Question::Reconcile).await;
+    notices.extend(here.and(elsewhere).err().map(delayed));
     if order == Order::Drop {
         job.watch.leases.lock().clear();
         let (released, forgotten) =

@@ -206,7 +206,8 @@ impl Attempt<'_> {
                 Box::pin(self.writer.write(&mut round, table.as_deref(), &changes)).await?;
             }
         }
-        self.counts[0] -= round.rejected.len() as u64;
+        // A join or an unnest can make several bad rows of one record.
+        self.counts[0] = self.counts[0].saturating_sub(round.rejected.len() as u64);
         round.rejected.append(&mut self.rejected);
         self.counts[1] += self.writer.write_rejected(&mut round).await? as u64;
         self.bytes = 0;

@@ -179,7 +179,7 @@ impl Pipelines {
         let [records, rejected, commits]: [Family<Labels, Counter>; 3] = Default::default();
         // The server's other figures are of use while the state database is away.
         for stored in self.store.pipelines().await.unwrap_or_default() {
-            let name = stored.name.replace('\\', r"\\").replace('"', "\\\"");
+            let name = stored.name.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
             let (labels, status) =
                 (vec![("pipeline", name)], self.watch(&stored.id).status().clone());
             state

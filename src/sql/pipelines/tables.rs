@@ -2,21 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
-use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType};
+use iceberg::spec::{NestedField, NestedFieldRef};
 
 use super::definition::Filled;
 use crate::auth::Privilege;
 use crate::error::Result;
-use crate::iceberg::cells::{self, row};
 use crate::iceberg::define::Definition;
 use crate::iceberg::evolve::{Change, ColumnChange, ColumnPath, Part};
 use crate::iceberg::{Table, types};
 use crate::sql::Engine;
 use crate::sql::bind::shown_name;
 use crate::sql::transaction::{FullName, TableId, Transaction};
-use crate::stream::{Connector, Rejected, widens};
+use crate::stream::{Connector, widens};
 
 /// A table's columns, each with its place in a query's result if it has one.
 pub type Mapping = Vec<(NestedFieldRef, Option<usize>)>;
@@ -56,42 +54,6 @@ pub async fn create(
         .new_table(name, |io, parent| definition.create(io, parent, &name.object.name))
         .await;
     transaction.add(name, table.map_err(|error| error.context(format!("table \"{name}\"")))?)
-}
-
-fn dead_letter_columns() -> Vec<NestedField> {
-    use PrimitiveType::*;
-    let columns = [
-        ("pipeline", String),
-        ("position", String),
-        ("error", String),
-        ("record", Binary),
-        ("failed_at", Timestamptz),
-    ];
-    columns.map(|(name, kind)| NestedField::optional(0, name, kind.into())).into()
-}
-
-pub async fn open_dead_letters(transaction: &mut Transaction, name: &FullName) -> Result<TableId> {
-    if transaction.kind(name).await?.is_none() {
-        return create(transaction, name, dead_letter_columns(), &[]).await;
-    }
-    let (id, wanted) = (transaction.open(name, &[Privilege::Insert]).await?, dead_letter_columns());
-    let own = transaction.draft(id).definition().schema().as_struct().fields();
-    if !own
-        .iter()
-        .map(|it| (&it.name, &it.field_type))
-        .eq(wanted.iter().map(|it| (&it.name, &it.field_type)))
-    {
-        bail!(TypeMismatch, "table \"{name}\" has other columns than a dead-letter table has");
-    }
-    Ok(id)
-}
-
-pub fn dead_letters(table: &Table, pipeline: &str, rejected: &[Rejected]) -> Result<RecordBatch> {
-    let now = table.io().now_ms() * 1000;
-    let rows = rejected
-        .iter()
-        .map(|it| row![pipeline, &it.place, it.error.to_string(), &it.record[..], now]);
-    cells::batch(&types::query_schema(table.schema())?, &Vec::from_iter(rows))
 }
 
 /// Also gives the changes that the table needs to take all of the result.

@@ -5,60 +5,18 @@ use std::collections::HashMap;
 use serde_json::Value as Json;
 
 use super::job::Job;
-use super::tables::{self, Mapping};
-use super::{Goal, Target, topic_table};
+use super::{Goal, Target, tables, topic_table};
 use crate::auth::Privilege;
 use crate::error::Result;
 use crate::exec::{RowWise, StreamPlan};
 use crate::iceberg::Table;
-use crate::iceberg::commit::{Intent, Operation, Turn};
+use crate::iceberg::commit::Turn;
 use crate::iceberg::progress::{self, Advance, Marker};
 use crate::iceberg::write::Destination;
 use crate::sql::transaction::{FullName, TableId, Transaction};
 use crate::stream::flow::Flow;
 use crate::stream::sink::Sink;
 use crate::stream::{Changes, Producer, Rejected, Upstream};
-
-pub fn is_keyed(job: &Job, table: &Table, is_grouped: bool) -> Result<bool> {
-    let asks = table.properties()?.upsert && table.schema().identifier_field_ids().len() > 0;
-    if asks && table.key_columns().is_empty() {
-        bail!(Unsupported, "writing by key is not supported where the key is within a struct");
-    }
-    Ok(!table.key_columns().is_empty() && (asks || is_grouped || job.reader.gives_changes()))
-}
-
-pub fn require_writing(
-    job: &Job,
-    transaction: &Transaction,
-    name: &FullName,
-    is_keyed: bool,
-) -> Result<()> {
-    let needed = [
-        (is_keyed, Privilege::Update),
-        (is_keyed && job.reader.gives_changes(), Privilege::Delete),
-    ];
-    needed.into_iter().filter(|it| it.0).try_for_each(|it| transaction.require(it.1, &name.scope()))
-}
-
-pub fn flow<'a>(
-    job: &Job,
-    query: &'a RowWise,
-    columns: Mapping,
-    key: Vec<usize>,
-    source_key: &[String],
-) -> Flow<'a> {
-    let place = |name: &String| {
-        job.definition.source.columns.iter().position(|column| column.name == *name)
-    };
-    Flow {
-        query,
-        columns,
-        key,
-        source_key: source_key.iter().filter_map(place).collect(),
-        zone: job.actor.settings.zone(),
-        keeps_bad_records: job.definition.dead_letters.is_some(),
-    }
-}
 
 /// A table that the open commit writes to.
 #[derive(Clone)]
@@ -148,8 +106,8 @@ impl<'a> Writer<'a> {
         let (job, table) = (self.job, round.transaction.current(id).await?);
         let marker = progress::recorded(&table, &job.id).map_err(|error| error.context(name))?;
         let opened =
-            Opened { id, name: name.clone(), marker, is_keyed: is_keyed(job, &table, is_grouped)? };
-        require_writing(job, &round.transaction, name, opened.is_keyed)?;
+            Opened { id, name: name.clone(), marker, is_keyed: job.is_keyed(&table, is_grouped)? };
+        job.require_writing(&round.transaction, name, opened.is_keyed)?;
         round.transaction.will_write(&name.catalog)?;
         self.sink(name).begin(&table, opened.is_keyed).await?;
         round.tables.push(opened.clone());
@@ -227,8 +185,7 @@ impl<'a> Writer<'a> {
             // A topic can't gain columns, and its table says what is sent.
             let table = topic_table(job.engine(), topic)?;
             let columns = tables::mapping(&table, &target.columns, &result.schema)?.0;
-            let flow = flow(
-                job,
+            let flow = job.flow(
                 &result,
                 columns,
                 producer.upsert_key().into(),
@@ -280,34 +237,7 @@ impl<'a> Writer<'a> {
         )
         .await?;
         let key = if opened.is_keyed { table.key_columns() } else { Vec::new() };
-        Ok((table, flow(self.job, query, columns, key, &self.job.definition.source_key)))
-    }
-
-    /// Writes the round's bad records so far, and gives their number.
-    pub async fn write_rejected(&self, round: &mut Round) -> Result<usize> {
-        let rejected = std::mem::take(&mut round.rejected);
-        let Some(name) = self.job.definition.dead_letters.as_ref().filter(|_| !rejected.is_empty())
-        else {
-            return Ok(0);
-        };
-        // No commit is atomic with a Hudi table's, so they go first, and may come twice.
-        let mut own = match self.job.hudi_target() {
-            Some(_) => Some(self.job.begin().await?),
-            None => None,
-        };
-        let transaction = own.as_mut().unwrap_or(&mut round.transaction);
-        let id = tables::open_dead_letters(transaction, name).await?;
-        let table = transaction.draft(id).definition().clone();
-        let (rows, to) = (
-            tables::dead_letters(&table, &self.job.name, &rejected)?,
-            Destination::new(&table, &transaction.files)?,
-        );
-        let files = self.job.engine().executor.write(&rows, &to).await?;
-        transaction.push(id, [Operation::snapshot(&table, Intent::Append, files)]).await?;
-        if let Some(own) = own {
-            self.job.engine().spawn(own.commit(Turn::default())).await??;
-        }
-        Ok(rejected.len())
+        Ok((table, self.job.flow(query, columns, key, &self.job.definition.source_key)))
     }
 
     pub async fn finish(&mut self, mut round: Round, position: Json) -> Result<Staged> {

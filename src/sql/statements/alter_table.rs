@@ -37,9 +37,11 @@ impl Context<'_> {
             return Box::pin(self.alter_hudi(&found, alterations)).await;
         }
         let id = self.transaction.open(&found, &[Privilege::Owner]).await?;
-        let (start, mut applied) = (self.transaction.mark(), Vec::new());
+        let only_columns = alterations.iter().all(|each| matches!(each.change, Change::Column(..)));
+        let base = self.transaction.current(id).await?;
+        let (mut table, mut pending) = (base.clone(), None);
         for Alteration { change, default, is_optional, .. } in alterations {
-            let (table, mut change) = (self.transaction.current(id).await?, change.clone());
+            let mut change = change.clone();
             if let Change::Column(path, change) = &mut change {
                 let (existing, adds) =
                     (path.field(table.schema()), matches!(change, ColumnChange::Add(..)));
@@ -59,16 +61,19 @@ impl Context<'_> {
                 }
             }
             let operations = change.operations(&table).await?;
-            applied.extend(operations.clone());
-            self.transaction.push(id, operations).await?;
+            if only_columns {
+                for operation in operations {
+                    table = operation.preview(&table, &base)?;
+                    pending = Some(evolve::in_one_schema(
+                        pending.into_iter().chain([operation]).collect(),
+                    ));
+                }
+            } else {
+                self.transaction.push(id, operations).await?;
+                table = self.transaction.current(id).await?;
+            }
         }
-        if applied.len() > 1
-            && alterations.iter().all(|each| matches!(each.change, Change::Column(..)))
-        {
-            self.transaction.restore(start).await;
-            self.transaction.push(id, [evolve::in_one_schema(applied)]).await?;
-        }
-        Ok(())
+        self.transaction.push(id, pending).await
     }
 
     /// Iceberg stores a value, so a function such as `now()` would be frozen where it should be

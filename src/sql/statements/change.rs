@@ -14,7 +14,6 @@ use crate::iceberg::commit::{Intent, Operation, RowIntent, RowStatement};
 use crate::iceberg::properties::{Isolation, RowLevel};
 use crate::iceberg::read::{Batches, Column};
 use crate::sql::Rows;
-use crate::sql::journal::Derivation;
 use crate::sql::syntax::{Change, Name, fold};
 use crate::sql::transaction::TableId;
 
@@ -84,15 +83,7 @@ impl Context<'_> {
         }
         if change.statement != RowStatement::Delete {
             let kind = if change.statement == RowStatement::Merge { "merge" } else { "update" };
-            let columns = table.schema().as_struct().fields().iter().map(|it| &it.name);
-            let origins = |sources: &[_]| plan.origins(sources);
-            self.transaction.derive(Derivation::new(
-                &written.name,
-                kind,
-                &self.named,
-                columns,
-                origins,
-            ));
+            self.note_lineage(&written, kind, |sources| plan.origins(sources));
         }
         match &written.handle {
             Handle::Iceberg(id) => self.run_change(*id, plan, change.statement, settings).await,

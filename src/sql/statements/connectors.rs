@@ -10,7 +10,7 @@ use iceberg::spec::NestedField;
 use sqlparser::ast::Ident;
 
 use super::{Context, Done};
-use crate::auth::{Privilege, Scope};
+use crate::auth::Privilege;
 use crate::catalog::{ObjectName, TEMPORARY};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::rows::find_name;
@@ -153,8 +153,7 @@ impl Context<'_> {
             Some((last, qualifiers)) if !is_temporary => (self.namespace(qualifiers).await?, last),
             _ => bail!(InvalidQuery, "a temporary table is in no namespace"),
         };
-        let full =
-            FullName { catalog: home.0.clone(), object: ObjectName::new(&home.1, fold(last)) };
+        let full = FullName::new(&home.0, &home.1, &fold(last));
         if home.0 != TEMPORARY {
             self.require_lasting("making a connector table")?;
             self.transaction.require(Privilege::Create, &full.namespace_scope())?;
@@ -205,20 +204,10 @@ impl Context<'_> {
         {
             bail!(DuplicateTable, "table \"{name}\" already exists");
         }
-        self.own(full.scope(), true).await
-    }
-
-    /// Ends the grants on a name, and may give it to the user.
-    async fn own(&self, scope: Scope, is_new: bool) -> Result<()> {
-        let user = &self.transaction.rights.user;
-        let edit = |rules: &mut crate::auth::Rules| {
-            rules.forget(&scope);
-            if is_new && rules.is_on() {
-                rules.set_owner(scope, user, String::new());
-            }
-            Ok(())
-        };
-        self.engine.auth.change(edit).await
+        self.engine
+            .auth
+            .reset_grants(full.scope(), Some(self.transaction.rights.user.as_str()))
+            .await
     }
 
     pub(super) async fn drop_connector(&mut self, name: &FullName) -> Result<()> {
@@ -230,7 +219,7 @@ impl Context<'_> {
         self.transaction.require(Privilege::Owner, &name.scope())?;
         self.engine.pipelines.store.drop_connectors(&name.catalog, Some(&name.object)).await?;
         self.engine.journal.forget(&name.scope()).await?;
-        self.own(name.scope(), false).await
+        self.engine.auth.reset_grants(name.scope(), None).await
     }
 
     pub(super) async fn plan_for_topic(

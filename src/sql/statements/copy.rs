@@ -19,7 +19,7 @@ use crate::iceberg::types;
 use crate::sql::files::{Format, Options, Reading, Sent, write_file};
 use crate::sql::output::plain;
 use crate::sql::parser::parse_query;
-use crate::sql::syntax::{CopyFrom, CreateTable, Ingest, Insert, Name};
+use crate::sql::syntax::{CopyFrom, CreateTable, Ingest, Insert, Name, spell};
 
 fn exactly(name: &str) -> Ident {
     Ident::with_quote('"', name)
@@ -127,11 +127,9 @@ impl Context<'_> {
             columns.push(find(&own, name).ok_or_else(|| {
                 err!(UndefinedColumn, "table \"{table}\" has no column \"{name}\"")
             })?);
-            selected.push(
-                find(&given, name)
-                    .ok_or_else(|| err!(UndefinedColumn, "the file has no column \"{name}\""))?
-                    .to_string(),
-            );
+            let column = find(&given, name)
+                .ok_or_else(|| err!(UndefinedColumn, "the file has no column \"{name}\""))?;
+            selected.push(spell(&column));
         }
         self.loaded = Some(source);
         let insert = Insert {
@@ -208,7 +206,8 @@ impl Context<'_> {
         {
             bail!(Forbidden, "COPY can't write to {file}, which is in the server's data folder");
         }
-        let (mut rows, count) = (self.query(query).await?, Arc::new(AtomicU64::new(0)));
+        let mut rows = self.query(query).await?.in_zone(self.settings.zone());
+        let count = Arc::new(AtomicU64::new(0));
         let counter = count.clone();
         let tally = move |batch: &arrow::array::RecordBatch| {
             _ = counter.fetch_add(batch.num_rows() as u64, Ordering::Relaxed)

@@ -8,24 +8,20 @@ use sqlparser::ast::{Ident, Query};
 
 use super::hudi::Overwrite;
 use super::target::{Handle, Written};
+use super::upsert::{check_key, keyed, upsert, upserts};
 use super::{Context, Done, Planned};
 use crate::auth::Privilege;
 use crate::error::Result;
-use crate::exec::rows::{
-    Action, Clause, Duplicates, RowChange, RowSource, Target, When, find_columns,
-};
+use crate::exec::rows::{Action, Clause, Duplicates, Target, find_columns};
 use crate::exec::{InsertColumns, Params, Planner};
 use crate::hudi::Mode;
 use crate::iceberg::commit::{Intent, Operation, RowStatement};
-use crate::iceberg::manifest::{ContentFile, Format};
+use crate::iceberg::manifest::ContentFile;
 use crate::iceberg::plan::plan_scan;
 use crate::iceberg::predicate::{Predicate, Test};
-use crate::iceberg::properties::{RowLevel, TableProperties};
+use crate::iceberg::properties::RowLevel;
 use crate::iceberg::value::Value;
-use crate::iceberg::write::Destination;
 use crate::iceberg::{Table, types};
-use crate::sql::journal::Derivation;
-use crate::sql::parser::parse_expr;
 use crate::sql::syntax::{Insert, OnConflict};
 
 pub(super) struct PlannedInsert {
@@ -36,62 +32,6 @@ pub(super) struct PlannedInsert {
     /// For a Hudi table: how it is written, and the values of `PARTITION (…)`.
     mode: Mode,
     partition: Vec<(usize, ArrayRef)>,
-}
-
-/// Rows that go to `table` as a row-level change: matched by key, or there only for RETURNING.
-fn keyed(rows: Query, duplicates: Duplicates, on_match: Option<Clause>) -> RowChange {
-    let insert = Clause::always(When::NotMatchedByTarget, Action::InsertAll);
-    let source = RowSource::Keyed { rows: Box::new(rows), duplicates };
-    RowChange {
-        with: None,
-        source,
-        clauses: on_match.into_iter().chain([insert]).collect(),
-        returning: Vec::new(),
-    }
-}
-
-fn upsert(rows: Query, target: &Target) -> Result<RowChange> {
-    let (table, mut clause) = (&target.table, Clause::always(When::Matched, Action::UpdateAll));
-    let weighs_stored_rows = target.scan.hudi().is_none_or(|it| it.merges_by_event());
-    if let (Some(at), Some(own), true) =
-        (table.ordering_column()?, target.name.last(), weighs_stored_rows)
-    {
-        let [own, column] = [own, &table.schema().as_struct().fields()[at].name]
-            .map(|it| Ident::with_quote('"', it));
-        clause.condition = Some(parse_expr(&format!(
-            "{own}.{column} IS NULL OR excluded.{column} >= {own}.{column}"
-        ))?);
-    }
-    Ok(keyed(rows, Duplicates::LastWins, Some(clause)))
-}
-
-fn upserts(written: &Written, table: &Table) -> Result<bool> {
-    Ok(match &written.handle {
-        Handle::Iceberg(_) => {
-            table.properties()?.upsert && table.schema().identifier_field_ids().len() > 0
-        }
-        Handle::Hudi(layout) => layout.upserts(),
-    })
-}
-
-/// Refuses a write by key unless the key is known, is at the top level, and is the one `named`.
-fn check_key(target: &Target, named: &[Ident]) -> Result<()> {
-    let schema = target.table.schema();
-    let key: HashSet<i32> = target.key_ids.iter().copied().collect();
-    if key.is_empty() {
-        bail!(InvalidQuery, "ON CONFLICT needs a table with a PRIMARY KEY");
-    }
-    if target.key().len() != key.len() {
-        bail!(Unsupported, "writing by key is not supported where the key is within a struct");
-    }
-    let fields = schema.as_struct().fields();
-    if !named.is_empty()
-        && find_columns(fields, named)?.iter().map(|at| fields[*at].id).collect::<HashSet<_>>()
-            != key
-    {
-        bail!(InvalidQuery, "ON CONFLICT must name the primary key, ({})", target.key().join(", "));
-    }
-    Ok(())
 }
 
 impl Context<'_> {
@@ -249,20 +189,6 @@ impl Context<'_> {
         Ok((InsertColumns { listed, constant }, Predicate::and(filter)))
     }
 
-    pub(super) fn destination(&mut self, table: &Table) -> Result<Destination> {
-        self.note_format(&table.properties()?);
-        Destination::new(table, &self.transaction.files)
-    }
-
-    pub(super) fn note_format(&mut self, properties: &TableProperties) {
-        if properties.file_format == Format::Orc {
-            self.notices.push(
-                "'write.format.default' is ORC, which Tarn only reads; new files are Parquet"
-                    .into(),
-            );
-        }
-    }
-
     async fn run_insert(
         &mut self,
         PlannedInsert { written, planned, intent, mode, partition }: PlannedInsert,
@@ -270,18 +196,10 @@ impl Context<'_> {
     ) -> Result<Done> {
         self.transaction.will_write(&written.name.catalog)?;
         let table = self.definition_of(&written);
-        let columns = table.schema().as_struct().fields().iter().map(|field| &field.name);
-        let origins = |sources: &[_]| match &planned {
+        self.note_lineage(&written, kind, |sources| match &planned {
             Planned::Rows(plan) => plan.origins(sources),
             Planned::Change(plan) => plan.origins(sources),
-        };
-        self.transaction.derive(Derivation::new(
-            &written.name,
-            kind,
-            &self.named,
-            columns,
-            origins,
-        ));
+        });
         let id = match &written.handle {
             Handle::Iceberg(id) => *id,
             Handle::Hudi(layout) => {

@@ -19,6 +19,7 @@ mod show;
 
 mod tables;
 mod target;
+mod upsert;
 mod views;
 
 use std::collections::BTreeMap;

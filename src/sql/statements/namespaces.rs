@@ -4,7 +4,7 @@ use sqlparser::ast::Ident;
 
 use super::Context;
 use crate::auth::{Privilege, Scope};
-use crate::catalog::{DEFAULT_CATALOG, ObjectKind, ObjectName, Properties};
+use crate::catalog::{DEFAULT_CATALOG, ObjectKind, Properties};
 use crate::error::Result;
 use crate::iceberg::commit::Fate;
 use crate::sql::names::joined;
@@ -31,22 +31,11 @@ impl Context<'_> {
                     (self.engine.clone(), fold(name), properties.clone());
                 refuse_reserved(&name)?;
                 let user = self.transaction.rights.user.clone();
-                self.engine
-                    .spawn(async move {
-                        engine.catalogs.create(&name, properties).await?;
-                        let scope = Scope::new(&name, "", "");
-                        engine
-                            .auth
-                            .change(|rules| {
-                                rules.forget(&scope);
-                                if rules.is_on() {
-                                    rules.set_owner(scope, &user, String::new());
-                                }
-                                Ok(())
-                            })
-                            .await
-                    })
-                    .await??;
+                let create = async move {
+                    engine.catalogs.create(&name, properties).await?;
+                    engine.auth.reset_grants(Scope::new(&name, "", ""), Some(user.as_str())).await
+                };
+                self.engine.spawn(create).await??;
             }
         }
         Ok(())
@@ -67,13 +56,7 @@ impl Context<'_> {
             engine.catalogs.remove(&name).await?;
             engine.pipelines.store.drop_connectors(&name, None).await?;
             engine.journal.forget(&scope).await?;
-            engine
-                .auth
-                .change(|rules| {
-                    rules.forget(&scope);
-                    Ok(())
-                })
-                .await
+            engine.auth.reset_grants(scope, None).await
         };
         self.engine.spawn(remove).await?
     }
@@ -147,10 +130,7 @@ impl Context<'_> {
         // In reverse, a namespace comes after those within it.
         for namespace in within.into_iter().rev().chain([namespace]) {
             for (object, kind) in self.transaction.objects(&catalog, &namespace).await? {
-                let name = FullName {
-                    catalog: catalog.clone(),
-                    object: ObjectName::new(&namespace, object),
-                };
+                let name = FullName::new(&catalog, &namespace, &object);
                 match kind {
                     ObjectKind::View => self.transaction.move_view(&name, None).await?,
                     ObjectKind::Table | ObjectKind::Hudi => {
@@ -160,10 +140,10 @@ impl Context<'_> {
             }
             self.transaction.drop_namespace(&catalog, &namespace).await?;
             let names = self.connector_names(&catalog, &namespace).await?.into_iter();
-            connectors.extend(names.map(|name| ObjectName::new(&namespace, name)));
+            connectors.extend(names.map(|name| FullName::new(&catalog, &namespace, &name)));
         }
-        for object in connectors {
-            self.drop_connector(&FullName { catalog: catalog.clone(), object }).await?;
+        for name in connectors {
+            self.drop_connector(&name).await?;
         }
         Ok(())
     }

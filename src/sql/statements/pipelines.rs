@@ -128,7 +128,9 @@ impl Context<'_> {
         if !self.engine.pipelines.is_serving() {
             self.notices.push("the pipeline will run when tarn serve does".into());
         }
-        let name = self.engine.spawn(pipelines::create(self.engine.clone(), proposal)).await??;
+        let (name, notice) =
+            self.engine.spawn(pipelines::create(self.engine.clone(), proposal)).await??;
+        self.notices.extend(notice);
         if let Some(derivation) = &derivation
             && let Err(error) = self.engine.journal.derive(derivation).await
         {

@@ -30,9 +30,9 @@ impl Context<'_> {
         let plan = self.plan_query(query).await?;
         if let Some(stream) = self.streams.found.take() {
             self.is_endless = true;
-            return Ok(self.endless(plan, stream).await?.in_zone(self.settings.zone()));
+            return self.endless(plan, stream).await;
         }
-        Ok(Rows::new(&*plan.schema()?, plan.stream().await?).in_zone(self.settings.zone()))
+        Ok(Rows::new(&*plan.schema()?, plan.stream().await?))
     }
 
     pub(super) async fn explain(

@@ -6,8 +6,13 @@ use super::Context;
 use crate::auth::Privilege;
 use crate::catalog::ObjectKind;
 use crate::error::Result;
+use crate::exec::{Origin, Source};
 use crate::hudi::{Layout, Query};
+use crate::iceberg::manifest::Format;
+use crate::iceberg::properties::TableProperties;
+use crate::iceberg::write::Destination;
 use crate::iceberg::{Line, Table, Version};
+use crate::sql::journal::Derivation;
 use crate::sql::names::versioned;
 use crate::sql::syntax::Name;
 use crate::sql::transaction::{FullName, TableId};
@@ -80,6 +85,33 @@ impl Context<'_> {
         let layout = table.snapshot(&Query::default()).await.and_then(Layout::new);
         let layout = layout.map_err(|error| error.context(format!("table \"{name}\"")))?;
         Ok(Written { handle: Handle::Hudi(layout), name, line: Line::Main })
+    }
+
+    pub(super) fn destination(&mut self, table: &Table) -> Result<Destination> {
+        self.note_format(&table.properties()?);
+        Destination::new(table, &self.transaction.files)
+    }
+
+    pub(super) fn note_format(&mut self, properties: &TableProperties) {
+        if properties.file_format == Format::Orc {
+            self.notices.push(
+                "'write.format.default' is ORC, which Tarn only reads; new files are Parquet"
+                    .into(),
+            );
+        }
+    }
+
+    /// `origins` gives those of the columns that are written, among the sources that it is handed.
+    pub(super) fn note_lineage(
+        &mut self,
+        written: &Written,
+        kind: &'static str,
+        origins: impl FnOnce(&[Source]) -> Vec<Origin>,
+    ) {
+        let table = self.definition_of(written);
+        let columns = table.schema().as_struct().fields().iter().map(|field| &field.name);
+        let derivation = Derivation::new(&written.name, kind, &self.named, columns, origins);
+        self.transaction.derive(derivation);
     }
 
     /// An Iceberg table with the transaction's changes.

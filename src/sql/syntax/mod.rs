@@ -6,6 +6,7 @@ mod optimizing;
 mod streams;
 
 use std::fmt;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
@@ -20,6 +21,7 @@ use crate::exec::rows::{Clause, RowChange};
 use crate::iceberg::commit::RowStatement;
 use crate::iceberg::define::Definition;
 use crate::iceberg::evolve::{self, ColumnPath, IfExists, Part};
+use crate::iceberg::types;
 
 /// A dotted name, as written.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -30,8 +32,25 @@ pub fn fold(ident: &Ident) -> String {
     if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_lowercase() }
 }
 
+/// Text that parses as the same identifier. `Display` takes some quotes for escaped already.
+pub fn spell(ident: &Ident) -> String {
+    match ident.quote_style {
+        Some(_) => types::in_quotes(&ident.value),
+        None => ident.value.clone(),
+    }
+}
+
 pub fn part(ident: &Ident) -> Part {
     Part { name: ident.value.clone(), exact: ident.quote_style.is_some() }
+}
+
+pub fn idents(name: &ast::ObjectName) -> Vec<Ident> {
+    name.0.iter().filter_map(|part| part.as_ident().cloned()).collect()
+}
+
+/// Folded.
+pub fn last_part(name: &ast::ObjectName) -> Option<String> {
+    name.0.last()?.as_ident().map(fold)
 }
 
 impl Name {
@@ -350,6 +369,14 @@ impl Asked {
         let read_only = self.read_only.unwrap_or(mode.read_only);
         Mode { read_only, serializable: self.serializable.unwrap_or(mode.serializable), ..mode }
     }
+}
+
+pub fn has_subquery(tree: &impl ast::Visit) -> bool {
+    let found = ast::visit_expressions(tree, |expr| match expr {
+        Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. } => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    });
+    found.is_break()
 }
 
 pub fn call_of(name: ast::ObjectName, args: Vec<ast::FunctionArg>) -> Expr {

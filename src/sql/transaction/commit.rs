@@ -117,22 +117,23 @@ impl Transaction {
                 Err(error) => Err(error),
             };
             drop(turn);
-            if let Err(error) = &outcome {
-                files.retain(|_| error.kind() != ErrorKind::CommitUnknown);
-                break;
-            }
+            let swaps = match &outcome {
+                Ok(swaps) => swaps,
+                Err(error) => {
+                    files.retain(|_| error.kind() != ErrorKind::CommitUnknown);
+                    break;
+                }
+            };
             self.engine.metrics.commits.inc();
             let views = others.swaps.iter().filter_map(|swap| swap.after.as_ref());
             let views = views.map(|(_, entry)| entry.metadata_location.as_str());
             let committed: HashSet<&str> =
                 drafts.iter().flat_map(Draft::added_paths).chain(views).collect();
             files.retain(|file| !committed.contains(file.path.as_str()));
-            if let (Ok(swaps), false) = (&outcome, name == TEMPORARY) {
+            if name != TEMPORARY {
                 self.tell_of(&name, &others, &changes, swaps).await;
             }
-            if let Ok(swaps) = &outcome
-                && let Err(error) = self.record_owners(&name, &others, swaps).await
-            {
+            if let Err(error) = self.record_owners(&name, &others, swaps).await {
                 outcome = Err(error);
                 break;
             }

@@ -1,6 +1,7 @@
 //! What open transactions still need: files that cleanup must spare, and where compactions put rows.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -55,6 +56,7 @@ pub struct Footprints {
     open: Mutex<Vec<Weak<Footprint>>>,
     /// Those of the compactions that are being committed.
     landing: Mutex<Vec<Arc<Moves>>>,
+    surveys: AtomicU64,
 }
 
 /// While it lives, its compaction may land at any moment. Then those that may have missed it get it.
@@ -84,7 +86,18 @@ impl Footprints {
         footprint
     }
 
-    pub(super) fn all(&self) -> Vec<Arc<Footprint>> {
+    /// All, for a cleanup that will spare what they need.
+    pub(super) fn survey(&self) -> Vec<Arc<Footprint>> {
+        self.surveys.fetch_add(1, Ordering::SeqCst);
+        self.all()
+    }
+
+    /// How many there have been.
+    pub(super) fn surveys(&self) -> u64 {
+        self.surveys.load(Ordering::SeqCst)
+    }
+
+    fn all(&self) -> Vec<Arc<Footprint>> {
         self.open.lock().iter().filter_map(Weak::upgrade).collect()
     }
 

@@ -12,7 +12,7 @@ use crate::catalog::{Entry, Home, Properties, Swap, TEMPORARY};
 use crate::error::{Error, Result};
 use crate::hudi::{Declared, Draft, Query, Table};
 use crate::iceberg::commit::Fate;
-use crate::storage::Storage;
+use crate::storage::{Storage, location};
 
 /// A table's folder, with the way to it.
 pub(super) type Folder = (Arc<Storage>, String);
@@ -22,9 +22,10 @@ fn within(name: &FullName) -> impl Fn(Error) -> Error {
 }
 
 impl Transaction {
+    /// The folder is spelled as its table spells it, so it finds the table's draft.
     async fn hudi_entry(&mut self, name: &FullName) -> Result<(String, Properties)> {
         match self.entry(name).await?.and_then(|entry| entry.as_hudi()) {
-            Some(found) => Ok(found),
+            Some((folder, reading)) => Ok((location::normalize(&folder), reading)),
             None if self.kind(name).await?.is_some() => {
                 bail!(WrongObject, "\"{name}\" is not a Hudi table")
             }
@@ -64,44 +65,45 @@ impl Transaction {
         name: &FullName,
         needed: &[Privilege],
     ) -> Result<&mut Draft> {
-        let (mut folder, _) = self.hudi_entry(name).await?;
-        needed.iter().try_for_each(|needed| self.require(*needed, &name.scope()))?;
-        if !self.work.hudi.contains_key(&folder) {
-            let seen = self.open_hudi(name, &[]).await?;
-            folder = seen.location().into();
-            self.begin_hudi(name, &seen).await?;
-        }
-        self.will_write(&name.catalog)?;
-        let held = self.work.hudi.get_mut(&folder).map(|(_, draft)| draft);
-        held.ok_or_else(|| err!(Internal, "table \"{name}\" has no draft"))
+        let folder = self.lease_hudi(name, needed).await?;
+        self.hudi_draft(name, &folder)
     }
 
     /// The same for upkeep, which then spares what is being read on other servers.
     pub async fn tend_hudi(&mut self, name: &FullName, needed: &[Privilege]) -> Result<&mut Draft> {
-        self.write_hudi(name, needed).await?;
+        let folder = self.lease_hudi(name, needed).await?;
         self.heed_other_servers(None).await?;
-        self.write_hudi(name, &[]).await
+        self.hudi_draft(name, &folder)
     }
 
-    async fn begin_hudi(&mut self, name: &FullName, seen: &Arc<Table>) -> Result<()> {
+    fn hudi_draft(&mut self, name: &FullName, folder: &str) -> Result<&mut Draft> {
+        let held = self.work.hudi.get_mut(folder).map(|(_, draft)| draft);
+        held.ok_or_else(|| err!(Internal, "table \"{name}\" has no draft"))
+    }
+
+    /// Gives the table's folder.
+    async fn lease_hudi(&mut self, name: &FullName, needed: &[Privilege]) -> Result<String> {
+        let (folder, _) = self.hudi_entry(name).await?;
+        needed.iter().try_for_each(|needed| self.require(*needed, &name.scope()))?;
         self.will_write(&name.catalog)?;
-        let folder = seen.location();
-        if !self.work.hudi.contains_key(folder) {
-            if let Some((other, _)) = self.work.hudi.values().find(|(_, draft)| !draft.is_new()) {
-                bail!(
-                    Unsupported,
-                    "one transaction can't change both Hudi tables \"{other}\" and \"{name}\""
-                );
-            }
-            let draft =
-                Box::pin(Draft::begin(seen, &self.engine.locks)).await.map_err(within(name))?;
-            if self.hudi_reads.contains_key(folder) && !draft.base().has_rows_of(seen) {
-                draft.abandon().await;
-                bail!(Conflict, "table \"{name}\" has changed since this transaction read it");
-            }
-            self.work.hudi.insert(folder.into(), (name.clone(), draft));
+        if self.work.hudi.contains_key(&folder) {
+            return Ok(folder);
         }
-        Ok(())
+        let seen = self.open_hudi(name, &[]).await?;
+        if let Some((other, _)) = self.work.hudi.values().find(|(_, draft)| !draft.is_new()) {
+            bail!(
+                Unsupported,
+                "one transaction can't change both Hudi tables \"{other}\" and \"{name}\""
+            );
+        }
+        let draft =
+            Box::pin(Draft::begin(&seen, &self.engine.locks)).await.map_err(within(name))?;
+        if self.hudi_reads.contains_key(&folder) && !draft.base().has_rows_of(&seen) {
+            draft.abandon().await;
+            bail!(Conflict, "table \"{name}\" has changed since this transaction read it");
+        }
+        self.work.hudi.insert(folder.clone(), (name.clone(), draft));
+        Ok(folder)
     }
 
     /// Others may be waiting for it, so it must not wait for them.

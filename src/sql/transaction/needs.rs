@@ -30,18 +30,19 @@ pub struct Needs {
 
 impl Engine {
     fn footprints_but(&self, own: Option<&Footprint>) -> Vec<std::sync::Arc<Footprint>> {
-        let all = self.footprints.all().into_iter();
+        let all = self.footprints.survey().into_iter();
         all.filter(|other| own.is_none_or(|own| !std::ptr::eq(&**other, own))).collect()
     }
 
-    pub(in crate::sql) async fn needs(
+    async fn versions_seen(
         &self,
-        table: Option<(FullName, Uuid)>,
+        name: &FullName,
+        table: Uuid,
         own: Option<&Footprint>,
-    ) -> Result<Needs> {
+    ) -> Result<Vec<Seen>> {
         let mut versions = Vec::new();
-        for (other, (name, id)) in self.footprints_but(own).iter().zip(table.iter().cycle()) {
-            if let (Some(entry), Ok(io)) = (other.sees(name, *id), self.io_of(&name.catalog)) {
+        for other in self.footprints_but(own) {
+            if let (Some(entry), Ok(io)) = (other.sees(name, table), self.io_of(&name.catalog)) {
                 match Table::of(&io, &entry).await {
                     // Its transaction can't read it either.
                     Err(error) if error.kind() == ErrorKind::FileNotFound => {}
@@ -49,6 +50,15 @@ impl Engine {
                 }
             }
         }
+        Ok(versions)
+    }
+
+    /// The answer to another server.
+    pub(in crate::sql) async fn needs(&self, table: Option<(FullName, Uuid)>) -> Result<Needs> {
+        let versions = match table {
+            Some((name, id)) => self.versions_seen(&name, id, None).await?,
+            None => Vec::new(),
+        };
         // In this order, a transaction that has just become a query is in one or both.
         Ok(Needs {
             versions,
@@ -80,9 +90,9 @@ impl Transaction {
 
     /// The versions of a table that other transactions see.
     pub async fn seen_by_others(&mut self, name: &FullName, table: &Table) -> Result<Vec<Seen>> {
-        let table = Some((name.clone(), table.metadata().uuid()));
-        let mut seen = self.heed_other_servers(table.clone()).await?;
-        seen.extend(self.engine.needs(table, Some(&self.footprint)).await?.versions);
+        let id = table.metadata().uuid();
+        let mut seen = self.heed_other_servers(Some((name.clone(), id))).await?;
+        seen.extend(self.engine.versions_seen(name, id, Some(&self.footprint)).await?);
         Ok(seen)
     }
 

@@ -6,6 +6,8 @@
 
 mod binlog;
 mod binlog_values;
+#[cfg(test)]
+mod fuzz;
 mod mysql;
 mod mysql_catalog;
 mod mysql_values;

@@ -61,7 +61,7 @@ pub fn text(value: &Value, column: &Attribute, origin: Origin) -> Result<Option<
         }
         (Value::Time(is_negative, days, hours, minutes, seconds, micros), _) => {
             let (sign, hours) =
-                (if *is_negative { "-" } else { "" }, days * 24 + u32::from(*hours));
+                (if *is_negative { "-" } else { "" }, u64::from(*days) * 24 + u64::from(*hours));
             format!("{sign}{hours:02}:{minutes:02}:{seconds:02}.{micros:06}")
         }
         (Value::Bytes(year), "year") if year == b"1900" => "0".into(),
@@ -81,7 +81,8 @@ pub fn text(value: &Value, column: &Attribute, origin: Origin) -> Result<Option<
             if column.kind.as_primitive_type() == Some(&PrimitiveType::Binary) =>
         {
             // The log leaves out a BINARY's padding.
-            let width = within.parse().ok().filter(|_| name == "binary").unwrap_or(0usize) * 2;
+            let length = within.parse::<u8>().ok().filter(|_| name == "binary");
+            let width = usize::from(length.unwrap_or(0)) * 2;
             format!("\\x{:0<width$}", hex::encode(bytes))
         }
         (Value::Bytes(bytes), _) => match (&column.charset, origin) {

@@ -84,7 +84,8 @@ impl<'a> Input<'a> {
     }
 
     fn old(&mut self) -> Option<Old<'a>> {
-        Some(Old { is_whole: self.tag()? == b'O', values: self.tuple()? })
+        let tag = self.tag().filter(|tag| matches!(tag, b'K' | b'O'))?;
+        Some(Old { is_whole: tag == b'O', values: self.tuple()? })
     }
 
     fn new_tuple(&mut self) -> Option<Tuple<'a>> {

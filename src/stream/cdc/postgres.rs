@@ -12,10 +12,11 @@ use serde_json::Value as Json;
 use tokio_postgres::Client;
 
 use super::Capture;
-use super::postgres_catalog::{Lsn, ask, connect, describe, quoted};
+use super::postgres_catalog::{Lsn, ask, connect, describe};
 use super::slot::Follower;
 use super::tracker::{Note, Tracker};
 use crate::error::Result;
+use crate::iceberg::types::in_quotes;
 use crate::stream::reader::{Outlet, position};
 use crate::stream::{Connector, Env, Given, Item, Reader, Survey};
 
@@ -62,7 +63,7 @@ impl Postgres {
     }
 
     pub(super) fn table(&self, name: &str) -> String {
-        format!("{}.{}", quoted(&self.schema), quoted(name))
+        format!("{}.{}", in_quotes(&self.schema), in_quotes(name))
     }
 
     /// A query's slot goes with its connection.
@@ -70,9 +71,11 @@ impl Postgres {
         let (shapes, slot) = (describe(client, &self.capture, &self.schema).await?, self.slot(env));
         let tables = Vec::from_iter(shapes.keys().map(|name| format!("ONLY {}", self.table(name))))
             .join(", ");
+        // It comes first, so that its failure leaves no slot behind.
+        let note = env.notes.add(&Note::first(&self.capture, shapes)).await?;
         let publish = format!(
             "CREATE PUBLICATION {} FOR TABLE {tables} WITH (publish_via_partition_root)",
-            quoted(&slot)
+            in_quotes(&slot)
         );
         // Making a slot waits for the transactions that are open.
         client.batch_execute(&format!("SET statement_timeout = '60s'; {publish}")).await?;
@@ -83,12 +86,12 @@ impl Postgres {
         let lsn = match ask(client, &format!("({create}")).await {
             Ok(lsn) => lsn.try_into()?,
             Err(error) => {
-                client.batch_execute(&format!("DROP PUBLICATION {}", quoted(&slot))).await?;
+                client.batch_execute(&format!("DROP PUBLICATION {}", in_quotes(&slot))).await?;
                 return Err(error);
             }
         };
         client.batch_execute("RESET statement_timeout").await?;
-        Ok(Position { lsn, note: env.notes.add(&Note::first(&self.capture, shapes)).await? })
+        Ok(Position { lsn, note })
     }
 }
 
@@ -162,7 +165,7 @@ impl Reader for Postgres {
             "SELECT pg_terminate_backend(active_pid, 5000) FROM pg_replication_slots WHERE slot_name = '{slot}' AND active;
              SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = '{slot}';
              DROP PUBLICATION IF EXISTS {}",
-            quoted(&slot)
+            in_quotes(&slot)
         );
         Ok(client.batch_execute(&sql).await?)
     }

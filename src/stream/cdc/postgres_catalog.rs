@@ -127,10 +127,6 @@ pub async fn ask(client: &Client, expression: &str) -> Result<String> {
     Ok(client.query_one(&format!("SELECT ({expression})::text"), &[]).await?.try_get(0)?)
 }
 
-pub fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
 fn kind_of(oid: u32, modifier: i32) -> Type {
     use PrimitiveType::*;
     let Some(known) = PgType::from_oid(oid) else { return String.into() };

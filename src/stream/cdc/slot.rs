@@ -8,9 +8,10 @@ use tokio_postgres::{Client, SimpleQueryMessage};
 use super::Shapes;
 use super::pgoutput::{self, Message, Old, Tuple, Value};
 use super::postgres::{LEAST_PAUSE, Postgres};
-use super::postgres_catalog::{Lsn, Visibility, ask, describe, quoted};
+use super::postgres_catalog::{Lsn, Visibility, ask, describe};
 use super::tracker::Tracker;
 use crate::error::Result;
+use crate::iceberg::types::in_quotes;
 use crate::stream::Kind;
 
 const PEEK: &str = "SELECT data FROM pg_logical_slot_peek_binary_changes(\
@@ -57,7 +58,7 @@ impl Follower<'_> {
             self.tracker.shapes().iter().filter(|it| self.tracker.stale.contains(it.0))
         {
             if self.client.query_opt(sql, &[&self.slot, &shape.id]).await?.is_none() {
-                let (publication, table) = (quoted(&self.slot), self.postgres.table(name));
+                let (publication, table) = (in_quotes(&self.slot), self.postgres.table(name));
                 self.client
                     .batch_execute(&format!(
                         "ALTER PUBLICATION {publication} ADD TABLE ONLY {table}"
@@ -92,7 +93,7 @@ impl Follower<'_> {
                 self.tracker.begin_snapshot(name).await?;
                 self.snapshots.insert(name.clone(), visibility.clone());
                 let columns =
-                    Vec::from_iter(shape.columns.iter().map(|it| quoted(&it.name))).join(", ");
+                    Vec::from_iter(shape.columns.iter().map(|it| in_quotes(&it.name))).join(", ");
                 // The rows of tables that inherit from it are not in its log.
                 let is_plain = ask(
                     &self.client,
@@ -128,6 +129,13 @@ impl Follower<'_> {
         values: Tuple<'_>,
         place: &str,
     ) -> Result<()> {
+        if values.len() != columns.len() {
+            let (sent, known) = (values.len(), columns.len());
+            bail!(
+                Protocol,
+                "{place}: Postgres sent {sent} values for the {known} columns of \"{table}\""
+            );
+        }
         let record = self.tracker.record(table, kind, place)?;
         for (name, value) in columns.iter().zip(values) {
             match (name, value) {

@@ -10,8 +10,9 @@ use url::Url;
 
 use crate::catalog::http::{self as web, Effect, Http};
 use crate::error::{Error, ErrorKind, Result};
+use crate::iceberg::avro::Input;
 use crate::iceberg::cells::Cell;
-use crate::iceberg::read::avro::shape::{self, Input, Shape};
+use crate::iceberg::read::avro::shape::{self, Shape};
 use crate::storage::Storage;
 use crate::stream::{Given, SCHEMA_FILE};
 
@@ -112,5 +113,30 @@ impl Layout {
         let row: Option<Vec<_>> = self.shapes.iter().map(|shape| shape.read(&mut input)).collect();
         row.filter(|_| input.0.is_empty())
             .ok_or_else(|| err!(InvalidValue, "the message doesn't fit its Avro schema"))
+    }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+    use crate::fuzz;
+    use crate::iceberg::avro::fuzz::{SCHEMA, record};
+    use crate::iceberg::cells;
+
+    /// Only an error of a value sets a message aside, and a batch that fails stops the pipeline.
+    #[test]
+    fn a_mutant_message_is_a_row_or_is_rejected() {
+        // Nothing is asked of the registry.
+        let origin = Origin::Registry(Url::parse("http://127.0.0.1").unwrap(), None);
+        let avro = Avro { origin, known: HashMap::new() };
+        let (shapes, fields) = shape::of_rows(&serde_json::from_str(SCHEMA).unwrap()).unwrap();
+        let layout = Layout { shapes, schema: Schema::new(fields).into() };
+        let sample = [vec![0, 0, 0, 0, 7], record()].concat();
+        fuzz::bytes(2000, &[((), sample)], |(), message| {
+            let row = avro.split(message).and_then(|(_, datum)| layout.read(datum));
+            let row = row.inspect_err(|error| assert!(error.is_of_value()))?;
+            cells::batch(&layout.schema, &[row]).unwrap();
+            Ok(())
+        });
     }
 }

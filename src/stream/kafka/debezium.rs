@@ -11,7 +11,8 @@ use serde_json::value::RawValue;
 
 use super::format::text;
 use crate::error::Result;
-use crate::files::members;
+use crate::files::{MAX_COLUMNS, members};
+use crate::iceberg::value::MICROS_PER_DAY;
 use crate::stream::Kind;
 use crate::stream::columns::Columns;
 use crate::stream::records::Records;
@@ -78,6 +79,12 @@ fn respelled(value: &str, member: Option<&Member>, column: Option<&DataType>) ->
         ("", Some(DataType::Timestamp(..))) => count,
         _ => return None,
     };
+    // MySQL's TIME may be negative or many days, and must not wrap around to a time of day.
+    let counts_from_midnight =
+        unit.ends_with("Time") || (unit.is_empty() && matches!(column, Some(DataType::Time64(_))));
+    if counts_from_midnight && !(0..MICROS_PER_DAY).contains(&micros) {
+        return None;
+    }
     let moment = DateTime::from_timestamp_micros(micros)?.naive_utc();
     let is_time = unit.ends_with("Time") || matches!(column, Some(DataType::Time64(_)));
     Some(if is_time { NaiveTime::to_string(&moment.time()) } else { moment.to_string() })
@@ -113,6 +120,10 @@ pub fn add(message: &[u8], columns: &Columns, records: &mut Records) -> Result<(
         before.map(|it| members(it.get())).transpose()?,
         after.map(|it| members(it.get())).transpose()?,
     );
+    // Each key is looked for among the others.
+    if before.iter().chain(&after).any(|row| row.len() > MAX_COLUMNS) {
+        bail!(InvalidValue, "the Debezium event's row has more than {MAX_COLUMNS} keys");
+    }
     let rows = match (op.as_deref(), &before, &after) {
         (Some("c" | "r"), _, Some(new)) => vec![(Kind::Insert, new)],
         (Some("u"), Some(old), Some(new)) => {
@@ -163,4 +174,79 @@ pub fn is_truncation(message: &[u8]) -> bool {
         && serde_json::from_slice::<Event<'_>>(message).is_ok_and(|event| {
             event.payload.map_or(event.op, |inner| inner.op).as_deref() == Some("t")
         })
+}
+
+#[cfg(test)]
+mod fuzz {
+    use std::sync::Arc;
+
+    use iceberg::spec::{NestedField, PrimitiveType};
+
+    use super::*;
+    use crate::fuzz;
+    use crate::stream::columns::Form;
+    use crate::stream::{Connector, Item};
+
+    const SAMPLES: [&str; 4] = [
+        r#"{"op": "c", "before": null, "after": {"id": 1, "name": "n\u00e9", "price": 1.5,
+            "day": 20513, "time": 36000000000, "at": 1772359200000, "raw": "AP8=", "new": true}}"#,
+        r#"{"op": "u", "before": {"id": 1, "name": "a"},
+            "after": {"id": 1, "name": "__debezium_unavailable_value", "raw": ["__debezium_unavailable_value"]}}"#,
+        r#"{"op": "d", "before": {"id": 2}, "after": null}"#,
+        r#"{"schema": {"fields": [{"field": "after", "fields": [
+                {"field": "price", "type": "bytes", "parameters": {"scale": "2"}},
+                {"field": "time", "name": "io.debezium.time.Time"},
+                {"field": "at", "name": "io.debezium.time.NanoTimestamp"}]}]},
+            "payload": {"op": "r", "after": {"id": 3, "price": "z8c=", "time": 1000, "at": -1}}}"#,
+    ];
+
+    /// A bad record must be set aside, and never stop the pipeline.
+    fn check(message: &[u8]) -> Result<()> {
+        use PrimitiveType as P;
+        let columns = [
+            ("id", P::Int),
+            ("name", P::String),
+            ("price", P::Decimal { precision: 10, scale: 2 }),
+            ("day", P::Date),
+            ("time", P::Time),
+            ("at", P::Timestamp),
+            ("raw", P::Binary),
+        ];
+        let columns = columns.map(|(name, kind)| NestedField::optional(0, name, kind.into()));
+        let connector = Connector { columns: columns.to_vec(), ..Connector::default() };
+        let (mut columns, mut records) =
+            (Columns::new(&connector, true).unwrap(), Records::default());
+        let added = add(message, &columns, &mut records);
+        let count = records.count();
+        assert!(added.is_ok() || count == 0, "a refused event left a record");
+        assert!(added.is_err() || !is_truncation(message), "a truncation has rows");
+        added?;
+        let raw = records.finish(|_| Form::Json, Arc::new(|_| String::new()));
+        let (mut rows, mut faults) = (0, Vec::new());
+        for item in columns.items(raw).unwrap() {
+            match item {
+                Item::Rows(_, changes) => rows += changes.kinds.len(),
+                Item::Rejected(rejected) => faults.push(rejected.error),
+                _ => {}
+            }
+        }
+        assert_eq!(rows + faults.len(), count);
+        faults.pop().map_or(Ok(()), Err)
+    }
+
+    #[test]
+    fn each_record_of_a_mutant_event_is_a_row_or_is_rejected() {
+        fuzz::tokens(2000, &SAMPLES.map(|text| ((), text)), |(), text| check(text.as_bytes()));
+    }
+
+    #[test]
+    fn each_record_of_a_damaged_event_is_a_row_or_is_rejected() {
+        let samples = SAMPLES.map(|text| ((), text.as_bytes().to_vec()));
+        fuzz::bytes(2000, &samples, |(), message| check(message));
+    }
+
+    #[test]
+    fn a_time_of_more_than_a_day_is_rejected() {
+        assert!(check(br#"{"op": "c", "after": {"time": 90000000000}}"#).is_err());
+    }
 }

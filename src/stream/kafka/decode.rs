@@ -206,19 +206,12 @@ impl Decoder {
             raw.metadata.push((key, metadata(key, &own)?));
         }
         // The places outlive the batch, so they don't hold on to its messages.
-        let mut topics: Vec<(usize, String)> = own.iter().map(|it| it.topic()).enumerate().fold(
-            Vec::new(),
-            |mut all, (row, topic)| {
-                all.extend(
-                    all.last().is_none_or(|last| last.1 != topic).then(|| (row, topic.into())),
-                );
-                all
-            },
-        );
-        topics.reverse();
+        let mut starts = Vec::from_iter(own.iter().map(|it| it.topic()).enumerate());
+        starts.dedup_by_key(|it| it.1);
+        let topics = Vec::from_iter(starts.into_iter().map(|(row, topic)| (row, topic.to_owned())));
         let offsets = Vec::from_iter(own.iter().map(|it| (it.partition(), it.offset())));
         raw.places = Arc::new(move |row| {
-            let topic = topics.iter().find(|it| it.0 <= row).map_or("", |it| &it.1);
+            let topic = topics.iter().rfind(|it| it.0 <= row).map_or("", |it| &it.1);
             format!("topic {topic}, partition {}, offset {}", offsets[row].0, offsets[row].1)
         });
         self.columns.learn(&raw)?;

@@ -102,21 +102,13 @@ impl Hive {
     }
 
     async fn alter(&self, name: &ObjectName, before: &Entry, table: Table) -> Result<Outcome> {
-        let context = [
-            ("DO_NOT_UPDATE_STATS", "true"),
-            ("expected_parameter_key", "metadata_location"),
-            ("expected_parameter_value", &before.metadata_location),
-        ];
-
-        let context = EnvironmentContext {
-            properties: Some(
-                context
-                    .into_iter()
-                    .take(if self.is_hudi { 1 } else { 3 })
-                    .map(|(key, value)| (text(key), text(value)))
-                    .collect(),
-            ),
-        };
+        let mut context = Properties::from([("DO_NOT_UPDATE_STATS".into(), "true".into())]);
+        // A Hudi table's record has no such parameter.
+        if !self.is_hudi {
+            context.insert("expected_parameter_key".into(), "metadata_location".into());
+            context.insert("expected_parameter_value".into(), before.metadata_location.clone());
+        }
+        let context = EnvironmentContext { properties: records::parameters(context) };
         let altered = self.client.call(CommitUnknown, |hms| async move {
             hms.alter_table_with_environment_context(
                 text(&name.namespace),

@@ -4,8 +4,8 @@
 //! Projection" in the spec). Every footer is checked first: one file that would be misread stops
 //! the whole import.
 
+mod fit;
 mod folder;
-mod mapping;
 
 use std::collections::HashSet;
 
@@ -15,14 +15,15 @@ use iceberg::TableUpdate;
 use iceberg::spec::{NestedField, Transform};
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 
+pub use self::fit::Leeway;
 pub use self::folder::Folder;
 use self::folder::SourceFile;
-pub use self::mapping::{Leeway, Mapping};
 use crate::error::Result;
 use crate::iceberg::commit::{Intent, LiveData, Operation};
 use crate::iceberg::define::Definition;
 use crate::iceberg::evolve::{ColumnPath, Part, PartitionField, Term};
 use crate::iceberg::manifest::ContentFile;
+use crate::iceberg::name_mapping::Mapping;
 use crate::iceberg::partition::Tuple;
 use crate::iceberg::properties::NAME_MAPPING;
 use crate::iceberg::read::footer;
@@ -50,9 +51,10 @@ impl Folder {
     /// A table with every column that any file has, and then those that the folders name.
     pub async fn definition(&self, io: &Io) -> Result<Definition> {
         let (mut columns, mut footers) = (Vec::<NestedField>::new(), self.footers(io));
+        let mut known = HashSet::new();
         while let Some((file, footer)) = footers.try_next().await? {
             for field in footer.schema().fields() {
-                if !columns.iter().any(|known| same_name(&known.name, field.name())) {
+                if known.insert(field.name().to_lowercase()) {
                     columns
                         .push(inferred_column(field).map_err(|error| error.context(&file.path))?);
                 }

@@ -1,7 +1,7 @@
 //! Streaming an Avro data file, a block at a time.
 //!
-//! The Avro library only decompresses here. Its own decoder reserves memory for whatever length it
-//! reads, and takes the end of its input for a null, so a damaged file could end the process.
+//! The Avro library's decoder is not used. It reserves memory for whatever length it reads, and
+//! takes the end of its input for a null, so a damaged file could end the process.
 
 pub mod shape;
 
@@ -15,14 +15,13 @@ use bytes::{Buf, Bytes, BytesMut};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 
-use self::shape::{Input, Shape};
+use self::shape::Shape;
 use super::Batches;
-use crate::error::{Result, contain};
-use crate::iceberg::avro::{MAGIC, corrupt};
+use crate::error::Result;
+use crate::iceberg::avro::{Input, MAGIC, MARKER_BYTES, codec, corrupt, decompress};
 use crate::iceberg::cells::{self, Cell};
 use crate::storage::Object;
 
-const MARKER_BYTES: usize = 16;
 /// For a header, and for a block before it is decompressed.
 const MAX_PART_BYTES: usize = 512 << 20;
 
@@ -61,9 +60,7 @@ impl Header {
         let (name, schema) =
             (get("avro.codec").unwrap_or("null".into()), get("avro.schema").unwrap_or_default());
         let (shapes, fields) = shape::of_rows(&serde_json::from_str(&schema).map_err(corrupt)?)?;
-        let codec = name.parse().map_err(|_| {
-            corrupt(format!("its codec is {name:?}, not null, deflate, snappy or zstandard"))
-        })?;
+        let codec = codec(&name)?;
         Ok(Self {
             fields,
             shapes,
@@ -124,11 +121,11 @@ impl Records {
 
     async fn next_block(&mut self) -> Result<()> {
         self.left = self.file.long().await?;
-        let mut block = self.file.bytes().await?.to_vec();
+        let packed = self.file.bytes().await?;
         if self.file.take(MARKER_BYTES).await? != self.header.marker {
             return Err(corrupt("a block doesn't end in the file's marker"));
         }
-        contain("Avro", || self.header.codec.decompress(&mut block).map_err(corrupt))?;
+        let block = decompress(self.header.codec, &packed)?;
         if !(0..=block.len() as i64).contains(&self.left) {
             return Err(corrupt("a block's count of rows is impossible"));
         }
@@ -139,13 +136,14 @@ impl Records {
     fn row(&mut self) -> Result<Vec<Cell>> {
         let (mut input, mut row) = (Input(&self.block), Vec::with_capacity(self.roots.len()));
         for (at, shape) in self.header.shapes.iter().enumerate() {
-            let cell = shape.read(&mut input).ok_or_else(|| {
-                corrupt(format!(
-                    "column \"{}\" has a malformed value",
-                    self.header.fields[at].name()
-                ))
+            let read = match self.roots.get(row.len()) == Some(&at) {
+                true => shape.read(&mut input).map(|cell| row.push(cell)),
+                false => shape.skip(&mut input),
+            };
+            read.ok_or_else(|| {
+                let name = self.header.fields[at].name();
+                corrupt(format!("column \"{name}\" has a malformed value"))
             })?;
-            row.extend((self.roots.get(row.len()) == Some(&at)).then_some(cell));
         }
         self.block.advance(self.block.len() - input.0.len());
         self.left -= 1;
@@ -199,5 +197,69 @@ impl Framing {
             Ok(length @ ..=MAX_PART_BYTES) => self.take(length).await,
             _ => Err(corrupt("a length is negative or over 512 MiB")),
         }
+    }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use futures::executor::block_on;
+
+    use super::*;
+    use crate::fuzz;
+    use crate::iceberg::avro::fuzz::{SCHEMA, files, record};
+
+    async fn read(
+        input: &[u8],
+        pieces: BoxStream<'static, Result<Bytes>>,
+    ) -> Result<Vec<RecordBatch>> {
+        let framing = |pieces| Framing { pieces, buffer: BytesMut::new(), taken: 0 };
+        let header = Arc::new(Header::read(framing(fuzz::pieces(input, 5))).await?);
+        let (mut file, roots) = (framing(pieces), Vec::from_iter(0..header.fields.len()));
+        file.take(header.length as usize).await?;
+        let (mut rows, mut batches) =
+            (Records { header, file, roots, block: Bytes::new(), left: 0 }, Vec::new());
+        while let Some(batch) = rows.batch(2).await? {
+            batches.push(batch);
+        }
+        Ok(batches)
+    }
+
+    #[test]
+    fn a_data_file_is_the_same_however_it_arrives() {
+        fuzz::bytes(1000, &files(), |(), input| {
+            fuzz::however_cut(input, |pieces| block_on(read(input, pieces))).map(drop)
+        });
+    }
+
+    /// Skipping a value must take the bytes that reading it takes.
+    fn check(schema: &str, record: &[u8]) -> Result<()> {
+        let (shapes, fields) = shape::of_rows(&serde_json::from_str(schema).map_err(corrupt)?)?;
+        let (mut input, mut skipped, mut row) = (Input(record), Input(record), Vec::new());
+        for shape in &shapes {
+            row.push(shape.read(&mut input).ok_or_else(|| corrupt("a value is malformed"))?);
+            shape.skip(&mut skipped).unwrap();
+            assert_eq!(input.0.len(), skipped.0.len());
+        }
+        let memory: usize = row.iter().map(Cell::bytes).sum();
+        assert!(memory <= (schema.len() + record.len()) * 4096, "it takes {memory} bytes");
+        cells::batch(&Schema::new(fields).into(), &[row]).map(drop)
+    }
+
+    #[test]
+    fn a_mutant_record_becomes_a_row_or_is_refused() {
+        fuzz::bytes(1000, &[((), record())], |(), record| check(SCHEMA, record));
+    }
+
+    #[test]
+    fn a_mutant_schema_gives_a_row_or_is_refused() {
+        fuzz::tokens(1000, &[(record(), SCHEMA)], |record, schema| check(schema, record));
+    }
+
+    #[test]
+    fn a_list_of_nulls_is_bounded_by_its_bytes() {
+        let list = Shape::List(Box::new(Shape::Null));
+        // Each of a thousand blocks claims a thousand.
+        let bytes = [[0xd0u8, 0x0f].repeat(1000), vec![0; 1000]].concat();
+        assert!(list.read(&mut Input(&bytes)).is_none());
     }
 }

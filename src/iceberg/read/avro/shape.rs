@@ -7,7 +7,7 @@ use iceberg::spec::PrimitiveType;
 use serde_json::Value as Json;
 
 use crate::error::Result;
-use crate::iceberg::avro::corrupt;
+use crate::iceberg::avro::{Input, corrupt};
 use crate::iceberg::cells::Cell;
 use crate::iceberg::read::project::with_id;
 use crate::iceberg::types::UTC;
@@ -16,6 +16,8 @@ use crate::iceberg::value::Value;
 /// A name may be used many times, or within its own definition, so a short schema can be endless.
 const MAX_TYPES: usize = 100_000;
 const MAX_DEPTH: usize = 64;
+/// A null takes no bytes, so nothing else bounds a list of them.
+const MAX_EMPTY_ITEMS: usize = 64;
 
 #[derive(Debug)]
 pub enum Shape {
@@ -85,8 +87,11 @@ impl<'a> Parser<'a> {
         let number = |key: &str| schema[key].as_u64().and_then(|number| i32::try_from(number).ok());
         let list = |key: &str| schema[key].as_array().into_iter().flatten();
         let malformed = || corrupt("its schema is malformed");
-        let size = number("size").map(|size| size as usize);
         let name = schema.as_str().or(schema["type"].as_str()).ok_or_else(malformed)?;
+        let size = match name {
+            "fixed" => Some(number("size").ok_or_else(malformed)? as usize),
+            _ => None,
+        };
         let logical = schema["logicalType"].as_str().unwrap_or_default();
         let is_instant = !logical.starts_with("local-") && schema["adjust-to-utc"] != false;
         let timestamp =
@@ -157,25 +162,6 @@ fn map_of(key: &DataType, value: &DataType) -> DataType {
     crate::iceberg::types::map_of(key.clone(), value.clone())
 }
 
-/// Bytes that are yet to be read. Each method gives `None` if they are not what it expects.
-pub struct Input<'a>(pub &'a [u8]);
-
-impl<'a> Input<'a> {
-    pub fn long(&mut self) -> Option<i64> {
-        let zigzag = prost::encoding::decode_varint(&mut self.0).ok()?;
-        Some((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed())
-    }
-
-    fn index(&mut self) -> Option<usize> {
-        self.long()?.try_into().ok()
-    }
-
-    fn bytes(&mut self, fixed: Option<usize>) -> Option<&'a [u8]> {
-        let length = fixed.or_else(|| self.index())?;
-        self.0.split_off(..length)
-    }
-}
-
 impl Shape {
     /// Passes over a value. Text, the commonest, is not copied or checked.
     pub fn skip(&self, input: &mut Input<'_>) -> Option<()> {
@@ -190,13 +176,13 @@ impl Shape {
         const DECIMAL: PrimitiveType = PrimitiveType::Decimal { precision: 38, scale: 0 };
         Some(match self {
             Self::Null => Cell::Null,
-            Self::Boolean => (input.bytes(Some(1))? != [0]).into(),
+            Self::Boolean => input.boolean()?.into(),
             Self::Int => i32::try_from(input.long()?).ok()?.into(),
             Self::Long => input.long()?.into(),
             Self::Millis => input.long()?.checked_mul(1000)?.into(),
             Self::Float => Value::decode(input.bytes(Some(4))?, &PrimitiveType::Float)?.into(),
             Self::Double => Value::decode(input.bytes(Some(8))?, &PrimitiveType::Double)?.into(),
-            Self::Text => std::str::from_utf8(input.bytes(None)?).ok()?.into(),
+            Self::Text => input.text()?.into(),
             Self::Bytes(fixed) => input.bytes(*fixed)?.into(),
             Self::Decimal(fixed) => Value::decode(input.bytes(*fixed)?, &DECIMAL)?.into(),
             Self::Enum(symbols) => symbols.get(input.index()?)?.into(),
@@ -205,21 +191,11 @@ impl Shape {
                 members.iter().map(|member| member.read(input)).collect::<Option<_>>()?,
             ),
             Self::List(item) => {
-                let mut items = Vec::new();
-                while let count = input.long()?
-                    && count != 0
-                {
-                    // A negative count is followed by the size of its items.
-                    if count < 0 {
-                        input.long()?;
-                    }
-                    if count.unsigned_abs() > input.0.len() as u64 {
-                        return None;
-                    }
-                    for _ in 0..count.unsigned_abs() {
-                        items.push(item.read(input)?);
-                    }
-                }
+                let (mut items, start) = (Vec::new(), input.0.len());
+                input.each(|input| {
+                    items.push(item.read(input)?);
+                    (items.len() <= start - input.0.len() + MAX_EMPTY_ITEMS).then_some(())
+                })?;
                 Cell::Nested(items)
             }
         })

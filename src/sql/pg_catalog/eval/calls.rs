@@ -8,8 +8,9 @@ use super::{Binder, Env, Relation, Term, uses_of};
 use crate::error::Result;
 use crate::iceberg::cells::Cell;
 use crate::sql::parser::{Body, Definition};
-use crate::sql::pg_catalog::definitions::{Key, PRIVATE, key, parts};
+use crate::sql::pg_catalog::definitions::{Key, PRIVATE, key};
 use crate::sql::pg_catalog::kinds::{self, Type};
+use crate::sql::syntax::idents;
 
 /// `count(*)` has none.
 pub fn arguments(list: &[FunctionArg]) -> Result<Vec<&Expr>> {
@@ -23,7 +24,7 @@ pub fn arguments(list: &[FunctionArg]) -> Result<Vec<&Expr>> {
 
 impl Binder<'_> {
     pub(super) fn function_key(&self, name: &ObjectName) -> Result<Key> {
-        key(&parts(name))
+        key(&idents(name))
             .filter(|key| key.0 != PRIVATE || self.is_trusted)
             .ok_or_else(|| err!(UndefinedFunction, "function {name} does not exist"))
     }

@@ -12,10 +12,10 @@ use super::{Binder, Relation, Term};
 use crate::error::Result;
 use crate::iceberg::cells::Cell;
 use crate::sql::parser::Body;
-use crate::sql::pg_catalog::definitions::{Key, PRIVATE, key, parts};
+use crate::sql::pg_catalog::definitions::{Key, PRIVATE, key};
 use crate::sql::pg_catalog::facts::oid_of_definition;
 use crate::sql::pg_catalog::kinds::{self, Type};
-use crate::sql::syntax::{Name, call_of, fold};
+use crate::sql::syntax::{Name, call_of, fold, idents, last_part};
 
 /// In one FROM.
 const MAX_TABLES: usize = 100;
@@ -149,7 +149,7 @@ impl Binder<'_> {
                     self.conditions(condition, &mut right.conditions)?
                 }
                 JoinConstraint::Using(names) if !is_right => {
-                    for name in names.iter().flat_map(parts) {
+                    for name in names.iter().flat_map(idents) {
                         right.conditions.push(self.using(&fold(&name), start, middle)?);
                     }
                 }
@@ -174,15 +174,14 @@ impl Binder<'_> {
     }
 
     fn factor(&mut self, factor: &TableFactor) -> Result<Joins> {
-        let (mut oid, own_name) =
-            (None, |name: &ObjectName| parts(name).last().map(fold).unwrap_or_default());
+        let (mut oid, own_name) = (None, |name: &ObjectName| last_part(name).unwrap_or_default());
         let (name, rows, alias) = match factor {
             TableFactor::NestedJoin { table_with_joins, alias: None } => {
                 return self.joined(table_with_joins);
             }
             TableFactor::Table { name, args: None, alias, version: None, sample: None, .. } => {
                 let rows;
-                (rows, oid) = self.named(&parts(name))?;
+                (rows, oid) = self.named(&idents(name))?;
                 (own_name(name), rows, alias)
             }
             TableFactor::Table {

@@ -14,9 +14,8 @@ use super::{Binder, Env, Relation, Row, Term, outside, uses_of};
 use crate::error::Result;
 use crate::iceberg::cells::Cell;
 use crate::sql::bind::name_of;
-use crate::sql::pg_catalog::definitions::parts;
 use crate::sql::pg_catalog::kinds::{Kind, Type};
-use crate::sql::syntax::fold;
+use crate::sql::syntax::{fold, last_part};
 
 /// As in Postgres.
 const MAX_COLUMNS: usize = 1664;
@@ -222,9 +221,7 @@ impl Binder<'_> {
                 SelectItem::QualifiedWildcard(
                     SelectItemQualifiedWildcardKind::ObjectName(table),
                     options,
-                ) if options.to_string().is_empty() => {
-                    outputs.extend(self.star(parts(table).last().map(fold))?)
-                }
+                ) if options.to_string().is_empty() => outputs.extend(self.star(last_part(table))?),
                 other => bail!(Unsupported, "{other} is not supported in a query on the catalogs"),
             }
         }

@@ -11,6 +11,7 @@ mod import;
 mod rewrite;
 mod signatures;
 mod statistics;
+mod steps;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};

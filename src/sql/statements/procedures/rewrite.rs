@@ -1,21 +1,19 @@
 //! Rewriting data files, position delete files and manifests.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
-use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use iceberg::spec::Transform;
 use sqlparser::ast::{Expr, SetExpr, Value, visit_expressions_mut};
 
 use super::arguments::Arguments;
+use super::steps::Tally;
 use super::{Rows, Subject};
-use crate::auth::Privilege;
-use crate::error::{ErrorKind, Result};
+use crate::error::Result;
 use crate::iceberg::Table;
 use crate::iceberg::cells::row;
-use crate::iceberg::commit::{Operation, Turn};
 use crate::iceberg::evolve::{ColumnPath, Term, bind_order};
 use crate::iceberg::maintain::options::{self, Files, RewriteOptions};
 use crate::iceberg::maintain::{compact, delete_files};
@@ -25,9 +23,6 @@ use crate::iceberg::write::{Destination, FileLog, Order, ZColumn};
 use crate::sql::parser::{RewriteOrder, parse_expr, parse_order, parse_query};
 use crate::sql::statements::Context;
 use crate::sql::transaction::FullName;
-
-/// Rewrites the groups in a range, logging its files, and gives what swaps them in.
-type Step<'a> = dyn Fn(Range<usize>, FileLog) -> BoxFuture<'a, Result<Operation>> + Sync + 'a;
 
 enum Strategy {
     BinPack,
@@ -43,29 +38,6 @@ impl Strategy {
         let ids =
             columns.iter().map(|column| Ok(term(column).source(table.schema(), "z-order")?.id));
         Ok(Self::ZOrder(ids.collect::<Result<_>>()?))
-    }
-}
-
-/// What the commits of a rewrite did.
-#[derive(Default)]
-struct Tally {
-    /// The sums of their summaries' counts.
-    counts: HashMap<String, i64>,
-    /// The groups whose commit lost a conflict.
-    failed: Vec<usize>,
-}
-
-impl Tally {
-    fn add(&mut self, after: &Table) {
-        for (key, count) in
-            after.snapshot().into_iter().flat_map(|head| &head.summary().additional_properties)
-        {
-            *self.counts.entry(key.clone()).or_default() += count.parse::<i64>().unwrap_or(0);
-        }
-    }
-
-    fn of(&self, key: &str) -> i64 {
-        self.counts.get(key).copied().unwrap_or(0)
     }
 }
 
@@ -269,49 +241,6 @@ impl Context<'_> {
             self.transaction.require_alone("a rewrite with partial progress")?;
         }
         Ok(options)
-    }
-
-    /// Runs all the groups as one step of this transaction or, with partial progress, as several
-    /// that each commit on their own.
-    async fn in_steps(
-        &mut self,
-        subject: &Subject,
-        groups: usize,
-        options: &RewriteOptions,
-        step: &Step<'_>,
-    ) -> Result<Tally> {
-        let (mut tally, mut failures) = (Tally::default(), 0);
-        let (commits, max_failures) = match options.partial {
-            _ if groups == 0 => return Ok(tally),
-            Some(partial) => partial,
-            None => {
-                let operation = step(0..groups, self.transaction.files.clone()).await?;
-                self.transaction.push(subject.id, [operation]).await?;
-                tally.add(&self.transaction.current(subject.id).await?);
-                return Ok(tally);
-            }
-        };
-        let size = groups.div_ceil(commits);
-        for start in (0..groups).step_by(size) {
-            let (range, mut own) = (start..groups.min(start + size), self.transaction.fork());
-            let (id, operation) = (
-                own.open(&subject.name, &[Privilege::Owner]).await?,
-                step(range.clone(), own.files.clone()).await?,
-            );
-            own.push(id, [operation]).await?;
-            let after = own.current(id).await?;
-            // A task of its own, since a commit must not be cancelled.
-            match self.engine.spawn(own.commit(Turn::default())).await? {
-                Ok(_) => tally.add(&after),
-                Err(error) if error.kind() == ErrorKind::Conflict && failures < max_failures => {
-                    self.notices.push(format!("part of the rewrite was given up: {error}"));
-                    tally.failed.extend(range);
-                    failures += 1;
-                }
-                Err(error) => return Err(error.context("the steps before this one stay committed")),
-            }
-        }
-        Ok(tally)
     }
 
     /// What a query with this condition would prune files by.

@@ -2,6 +2,9 @@
 //!
 //! `conf/tarn.toml` documents every key.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::{NonZeroU32, NonZeroUsize};

@@ -1,23 +1,21 @@
 //! One version of a table: its metadata, and the way to its manifests.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+mod manifests;
+
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
 use iceberg::spec::{
-    FormatVersion, NameMapping, NestedFieldRef, PrimitiveType, SchemaRef, Snapshot, SnapshotRef,
-    TableMetadata, Transform,
+    FormatVersion, NameMapping, NestedFieldRef, PrimitiveType, SchemaRef, TableMetadata, Transform,
 };
 
-use super::manifest::{self, Entry, ManifestFile, Status};
-use super::metadata_file::{self, INLINE_MANIFESTS, MetadataFile};
+use super::metadata_file::{self, MetadataFile};
 use super::partition::{PartitionColumn, Partitioning};
 use super::properties::{NAME_MAPPING, ORDERING_COLUMN, TableProperties};
 use super::{Io, Line};
 use crate::catalog::{self, Home, ObjectKind};
 use crate::error::Result;
-use crate::storage::IO_CONCURRENCY;
 
 #[derive(Debug, Clone)]
 pub struct Table {
@@ -27,7 +25,7 @@ pub struct Table {
     metadata_location: Option<String>,
     is_staged: bool,
     /// Manifests and manifest lists of snapshots that are staged, which exist only here.
-    unwritten: BTreeMap<String, Bytes>,
+    unwritten: Arc<BTreeMap<String, Bytes>>,
     line: Line,
     /// Held, never read: see [`Self::leased`].
     _lease: Option<Arc<i64>>,
@@ -128,7 +126,7 @@ impl Table {
             parsed,
             metadata_location,
             is_staged,
-            unwritten: BTreeMap::new(),
+            unwritten: Arc::default(),
             line: Line::Main,
             _lease: None,
         }
@@ -187,7 +185,7 @@ impl Table {
             is_staged: true,
             ..self.on(Line::Main)
         };
-        staged.unwritten.extend(files);
+        Arc::make_mut(&mut staged.unwritten).extend(files);
         Ok(staged)
     }
 
@@ -298,6 +296,13 @@ impl Table {
         self.metadata().format_version() >= FormatVersion::V3
     }
 
+    /// Whether the rows that `earlier` reads have got their ids since. After an upgrade they have
+    /// none until their branch's next snapshot, so a copy that was made before would lose them.
+    pub fn has_numbered(&self, earlier: &Self) -> bool {
+        let has_ids = |table: &Self| table.snapshot().map(|it| it.first_row_id().is_some());
+        (has_ids(earlier), has_ids(self)) == (Some(false), Some(true))
+    }
+
     pub fn properties(&self) -> Result<TableProperties> {
         TableProperties::parse(self.metadata().properties())
     }
@@ -349,109 +354,5 @@ impl Table {
     /// The spec that new data files follow.
     pub fn default_partitioning(&self) -> Result<&Partitioning> {
         self.partitioning(self.metadata().default_partition_spec_id())
-    }
-
-    async fn read(&self, location: &str) -> Result<Bytes> {
-        match self.unwritten.get(location) {
-            Some(bytes) => Ok(bytes.clone()),
-            None => self.io.storage().object(location)?.read().await,
-        }
-    }
-
-    pub async fn manifests(&self, snapshot: &Snapshot) -> Result<Arc<Vec<ManifestFile>>> {
-        let list = snapshot.manifest_list();
-        let load = async {
-            let manifests = match list.strip_prefix(INLINE_MANIFESTS) {
-                None => {
-                    manifest::read_list(&self.read(list).await?).map_err(|e| e.context(list))?
-                }
-                Some(paths) => {
-                    let mut manifests = Vec::new();
-                    for path in serde_json::from_str::<Vec<String>>(paths)
-                        .map_err(|e| err!(Corrupt, "{e}"))?
-                    {
-                        let bytes = self.read(&path).await?;
-                        manifests.push(manifest::describe_unlisted(
-                            path,
-                            &bytes,
-                            snapshot.snapshot_id(),
-                        )?);
-                    }
-                    manifests
-                }
-            };
-            let bytes = manifests.iter().map(ManifestFile::memory_size).sum();
-            Ok((manifests, bytes))
-        };
-        self.io.cached(list.to_owned(), load).await
-    }
-
-    /// The manifests of the line's snapshot, or none if there is no snapshot.
-    pub async fn current_manifests(&self) -> Result<Arc<Vec<ManifestFile>>> {
-        match self.snapshot() {
-            Some(snapshot) => self.manifests(snapshot).await,
-            None => Ok(Arc::default()),
-        }
-    }
-
-    /// The manifests that any of `snapshots` lists, each once.
-    pub async fn distinct_manifests(
-        &self,
-        snapshots: Vec<&SnapshotRef>,
-    ) -> Result<Vec<ManifestFile>> {
-        let (mut seen, mut manifests) = (HashSet::new(), Vec::new());
-        for snapshot in snapshots {
-            let listed = self.manifests(snapshot).await?;
-            manifests.extend(listed.iter().filter(|m| seen.insert(m.path.clone())).cloned());
-        }
-        Ok(manifests)
-    }
-
-    /// The entries that `snapshot` itself added or removed.
-    pub async fn changes(&self, snapshot: &Snapshot) -> Result<Vec<Entry>> {
-        let (id, mut changes) = (snapshot.snapshot_id(), Vec::new());
-        let listed = self.manifests(snapshot).await?;
-        let own = listed.iter().filter(|manifest| manifest.added_snapshot_id == id);
-        let mut manifests = self.read_manifests(own.cloned().collect());
-        while let Some((_, entries)) = manifests.try_next().await? {
-            let changed =
-                |entry: &&Entry| entry.snapshot_id == id && entry.status != Status::Existing;
-            changes.extend(entries.iter().filter(changed).cloned());
-        }
-        Ok(changes)
-    }
-
-    /// A manifest's entries, with what they inherit filled in.
-    pub async fn entries(&self, file: &ManifestFile) -> Result<Arc<Vec<Entry>>> {
-        manifest::refuse_encrypted(&file.path, file.key_metadata.as_deref())?;
-        let load = async {
-            let (bytes, table, file) =
-                (self.read(&file.path).await?, self.parsed.clone(), file.clone());
-            let parse = move || {
-                let spec = table.partitionings.get(&file.spec_id);
-                let spec =
-                    spec.ok_or_else(|| err!(Corrupt, "{}: unknown partition spec", file.path))?;
-                manifest::read_entries(&bytes, &file, spec)
-                    .map_err(|error| error.context(&file.path))
-            };
-            let entries = tokio::task::spawn_blocking(parse).await??;
-            let bytes = entries.iter().map(Entry::memory_size).sum();
-            Ok((entries, bytes))
-        };
-        // The same manifest inherits row ids once a v3 commit lists it.
-        self.io.cached(format!("{}#{:?}", file.path, file.first_row_id), load).await
-    }
-
-    /// Each manifest with its entries, in order, read several at a time.
-    pub fn read_manifests(
-        &self,
-        manifests: Vec<ManifestFile>,
-    ) -> impl Stream<Item = Result<(ManifestFile, Arc<Vec<Entry>>)>> + Send + Unpin + use<> {
-        let table = Arc::new(self.clone());
-        let read = move |manifest: ManifestFile| {
-            let table = table.clone();
-            async move { table.entries(&manifest).await.map(|entries| (manifest, entries)) }
-        };
-        stream::iter(manifests).map(read).buffered(IO_CONCURRENCY).boxed()
     }
 }

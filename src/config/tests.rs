@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use tarn::config::Config;
+use crate::config::Config;
 
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/conf/tarn.toml");
 

@@ -1,11 +1,14 @@
 //! All that one transaction does to one table, which becomes one instant.
 
+mod commit;
+mod compact;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::TryStreamExt;
 use iceberg::spec::NestedField;
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 
 use super::config::Config;
 use super::define::avro_field;
@@ -13,14 +16,13 @@ use super::lease::{self, Lease};
 use super::pending::{MARK, Pending, completed_action};
 use super::settings::refusal;
 use super::slices::{GroupId, PARTITION_MARKER};
-use super::timeline::Timeline;
-use super::write::{Gone, Layout, Means, Mode, Write, Written};
+use super::write::{Layout, Means, Mode, Write, Written};
 use super::{Declared, Query, Settings, Slice, Table};
 use crate::catalog::{HUDI_PROPERTIES, ObjectName, Properties};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::iceberg::commit::TableLocks;
 use crate::iceberg::{Io, progress};
-use crate::storage::location;
+use crate::storage::{is_draft, location};
 
 const COMPACT: &str = "COMPACT";
 
@@ -77,7 +79,10 @@ impl Draft {
             while base.roll_back().await? {
                 base = open().await?;
             }
-            if is_new {
+            // Taking the lease finishes a table whose maker died after deciding to commit.
+            if is_new && base.exists().await? {
+                bail!(DuplicateTable, "{} already holds a Hudi table", base.location);
+            } else if is_new {
                 base.require_empty_folder().await?;
             }
             let planned = |action: &str| !["commit", "deltacommit"].contains(&action);
@@ -222,144 +227,20 @@ impl Draft {
         };
         self.operation.get_or_insert("UPSERT");
     }
-
-    /// Merges the logs of the chosen slices into new base files, and gives both. The draft can do
-    /// nothing else.
-    pub async fn compact(
-        &mut self,
-        mut choose: impl FnMut(&Slice) -> bool,
-        means: Means,
-    ) -> Result<(Vec<Slice>, Vec<Written>)> {
-        let layout = Layout::new(self.base.snapshot(&Query::default()).await?)?;
-        let logged = layout.snapshot.slices.iter().filter(|slice| !slice.logs.is_empty());
-        let slices = Vec::from_iter(logged.filter(|slice| choose(slice)).cloned());
-        if let Some(other) = self.base.timeline.pending().next() {
-            bail!(
-                InUse,
-                "another engine's write {} is unfinished, and its logs would be lost",
-                other.time
-            );
-        } else if self.makes_instant() {
-            bail!(InTransaction, "this transaction has changed the table; COMMIT first");
-        } else if slices.is_empty() {
-            return Ok(Default::default());
-        }
-        let plan = slices.iter().map(|slice| {
-            let logs = Vec::from_iter(slice.logs.iter().map(|log| location::file_name(&log.path)));
-            json!({
-                "baseInstantTime": slice.instant(), "fileId": slice.file_id, "deltaFilePaths": logs,
-                "dataFilePath": slice.base.as_ref().map(|base| location::file_name(&base.path)),
-                "partitionPath": slice.partition_path, "metrics": {},
-            })
-        });
-        self.pending.announce("compaction", plan.collect()).await?;
-        self.operation = Some(COMPACT);
-        let all = Gone::from_iter(slices.iter().map(|it| (it.path().into(), Default::default())));
-        let writer = self.writer(&layout, Mode::Compact, means).await?;
-        self.files = writer.run(Vec::new(), move || all).await?;
-        Ok((slices, self.files.clone()))
-    }
-
-    fn metadata(&self) -> Json {
-        let mut stats = BTreeMap::<_, Vec<_>>::new();
-        self.files
-            .iter()
-            .for_each(|it| stats.entry(&it.partition_path).or_default().push(it.stat()));
-        let mut metadata = json!({
-            "partitionToWriteStats": stats, "compacted": self.operation == Some(COMPACT),
-            "extraMetadata": self.notes, "operationType": self.operation,
-        });
-        for (partition, id) in &self.replaced {
-            let ids = &mut metadata["partitionToReplaceFileIds"][partition];
-            match ids.as_array_mut() {
-                Some(ids) => ids.push(json!(id)),
-                None => *ids = json!([id]),
-            }
-        }
-        metadata
-    }
-
-    /// The partitions that had no file before.
-    pub async fn new_partitions(&self) -> Result<BTreeSet<String>> {
-        let known = self.base.groups().await?;
-        let paths = self.files.iter().map(|file| &file.partition_path);
-        Ok(paths.filter(|path| !known.has_partition(path)).cloned().collect())
-    }
-
-    pub fn has_new_columns(&self) -> bool {
-        self.base.schema_text(self.base.latest()).ok() != Some(&self.notes["schema"])
-    }
-
-    /// Another engine knows nothing of the lease, so the timeline is read once more.
-    async fn require_undisturbed(&self) -> Result<()> {
-        let folder = format!("{}/.hoodie", self.base.location);
-        let now = Timeline::load(self.base.io.storage(), &folder).await?;
-        if let Some(other) = now.completed().find(|it| !self.base.commits.contains_key(&it.time)) {
-            bail!(Conflict, "another writer has committed {} to it meanwhile", other.time);
-        } else if !self.pending.is_intact(now.writes.get(self.time())) {
-            bail!(Conflict, "another writer has rolled back its instant {}", self.time());
-        }
-        Ok(())
-    }
-
-    /// It gives up the lease, however it ends.
-    pub async fn commit(&self, author: &Properties) -> Result<()> {
-        let (storage, location) = (self.base.io.storage(), &self.base.location);
-        let properties = format!("{location}{HUDI_PROPERTIES}");
-        let commit = async {
-            if !self.is_new && self.config.properties != self.base.config.properties {
-                storage.replace(&properties, self.config.to_bytes()?).await?;
-            }
-            if self.makes_instant() {
-                for path in self.new_partitions().await? {
-                    let folders = Vec::from_iter(path.split('/').filter(|it| !it.is_empty()));
-                    let text =
-                        format!("commitTime={}\npartitionDepth={}\n", self.time(), folders.len());
-                    let file = [&[location.as_str()], &folders[..], &[PARTITION_MARKER]].concat();
-                    storage.create(&file.join("/"), text.into()).await?;
-                }
-                self.require_undisturbed().await?;
-                let mut metadata = self.metadata();
-                author
-                    .iter()
-                    .for_each(|(key, value)| metadata["extraMetadata"][key] = json!(value));
-                let kept = self.files.iter().map(|it| format!("{location}/{}", it.relative_path()));
-                let text = serde_json::to_string_pretty(&metadata)?;
-                self.pending.complete(self.action(), &Vec::from_iter(kept), text).await?;
-            }
-            if self.is_new && !storage.create(&properties, self.config.to_bytes()?).await? {
-                bail!(Conflict, "another writer has made a table at {location}");
-            }
-            Ok::<_, Error>(())
-        };
-        let outcome = commit.await;
-        match outcome {
-            Ok(()) => {
-                self.pending.take_back().await;
-                self.pending.lease.release().await
-            }
-            Err(_) => self.abandon().await,
-        }
-        outcome
-    }
-
-    /// Takes back what is not committed, and gives up the lease. Its writers must have stopped.
-    pub async fn abandon(&self) {
-        self.pending.take_back().await;
-        if self.is_new && self.base.require_empty_folder().await.is_ok() {
-            self.base.io.storage().remove_folder(&self.base.location).await.unwrap_or_default();
-        }
-        self.pending.lease.release().await;
-    }
 }
 
 impl Table {
+    async fn exists(&self) -> Result<bool> {
+        self.io.storage().object(&format!("{}{HUDI_PROPERTIES}", self.location))?.exists().await
+    }
+
     /// What a failed attempt to make it has left doesn't count.
     async fn require_empty_folder(&self) -> Result<()> {
         let mut files = self.io.storage().walk(&self.location)?;
         while let Some(file) = files.try_next().await? {
             if !file.relative.starts_with(lease::FOLDER)
                 && !file.relative.ends_with(PARTITION_MARKER)
+                && !is_draft(&file.relative)
             {
                 bail!(InUse, "{} already holds {}", self.location, file.relative);
             }

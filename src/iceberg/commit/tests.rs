@@ -7,17 +7,18 @@ use arrow::array::{Int64Array, RecordBatch};
 use async_trait::async_trait;
 use iceberg::spec::{NestedField, PrimitiveType};
 use parking_lot::Mutex;
-use tarn::catalog::{Catalog, Catalogs, Changes, ObjectName, Outcome, Properties, View};
-use tarn::error::{Error, ErrorKind, Result};
-use tarn::iceberg::commit::{Draft, Intent, Operation, RowIntent, RowStatement, commit};
-use tarn::iceberg::define::Definition;
-use tarn::iceberg::manifest::ContentFile;
-use tarn::iceberg::plan::plan_scan;
-use tarn::iceberg::predicate::Predicate;
-use tarn::iceberg::write::{DataWriter, DeleteWriter, Destination, FileLog};
-use tarn::iceberg::{Io, Table, verify};
-use tarn::state::State;
-use tarn::storage::Storage;
+
+use crate::catalog::{Catalog, Catalogs, Changes, ObjectName, Outcome, Properties, View};
+use crate::error::{Error, ErrorKind, Result};
+use crate::iceberg::commit::{Draft, Intent, Operation, RowIntent, RowStatement, commit};
+use crate::iceberg::define::Definition;
+use crate::iceberg::manifest::ContentFile;
+use crate::iceberg::plan::plan_scan;
+use crate::iceberg::predicate::Predicate;
+use crate::iceberg::write::{DataWriter, DeleteWriter, Destination, FileLog};
+use crate::iceberg::{Io, Table, verify};
+use crate::state::State;
+use crate::storage::Storage;
 
 /// What happens to the next commit.
 #[derive(Debug)]
