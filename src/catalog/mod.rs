@@ -38,6 +38,11 @@ pub fn parent_of(namespace: &str) -> Option<&str> {
     namespace.rsplit_once('.').map(|(parent, _)| parent)
 }
 
+/// Until its [`HUDI_PROPERTIES`] are there, a folder is no Hudi table.
+pub async fn is_hudi_table(storage: &Storage, folder: &str) -> Result<bool> {
+    storage.object(&format!("{folder}{HUDI_PROPERTIES}"))?.exists().await
+}
+
 /// The name of a table or view within its catalog.
 #[derive(
     Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,

@@ -121,12 +121,16 @@ impl Place {
     }
 
     /// If this fails, the lease runs out.
+    async fn free_at(&self, number: u64) {
+        if let Err(error) = self.create(number, &Record::Free).await {
+            tracing::warn!(%error, "a Hudi table's lease was not released");
+        }
+    }
+
     async fn release(self) {
         let is_own = |record| matches!(record, Record::Held { owner, .. } if owner == self.owner);
-        if self.read(self.number).await.is_ok_and(is_own)
-            && let Err(error) = self.create(self.number + 1, &Record::Free).await
-        {
-            tracing::warn!(%error, "a Hudi table's lease was not released");
+        if self.read(self.number).await.is_ok_and(is_own) {
+            self.free_at(self.number + 1).await;
         }
     }
 }
@@ -198,10 +202,8 @@ impl Lease {
             bail!(CommitUnknown, "the lease on it ran out during the commit");
         }
         // Or the next taker would bring back a table that is half dropped.
-        if decision.properties.is_some()
-            && let Err(error) = place.create(next + 1, &Record::Free).await
-        {
-            tracing::warn!(%error, "a Hudi table's lease was not released");
+        if decision.properties.is_some() {
+            place.free_at(next + 1).await;
         }
         self.has_ended.store(true, Ordering::SeqCst);
         Ok(())

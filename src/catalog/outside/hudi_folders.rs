@@ -9,9 +9,7 @@ use bytes::Bytes;
 
 use super::hadoop::{MARKER, is_folder_name};
 use super::{Backend, Step};
-use crate::catalog::{
-    Entry, HUDI_PROPERTIES, ObjectKind, ObjectName, Objects, Outcome, Properties,
-};
+use crate::catalog::{Entry, ObjectKind, ObjectName, Objects, Outcome, Properties, is_hudi_table};
 use crate::error::Result;
 use crate::storage::{Storage, location};
 
@@ -64,7 +62,7 @@ impl Backend for HudiFolders {
 
     async fn get(&self, name: &ObjectName) -> Result<Option<Entry>> {
         let Ok(Some(folder)) = self.place_of(name) else { return Ok(None) };
-        let exists = self.storage.object(&format!("{folder}{HUDI_PROPERTIES}"))?.exists().await?;
+        let exists = is_hudi_table(&self.storage, &folder).await?;
         Ok(exists.then(|| Entry::of_hudi(&folder, &Properties::new())))
     }
 

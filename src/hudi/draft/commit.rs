@@ -41,6 +41,10 @@ impl Draft {
         self.base.schema_text(self.base.latest()).ok() != Some(&self.notes["schema"])
     }
 
+    fn taken(&self) -> Error {
+        err!(Conflict, "another writer has made a table at {}", self.base.location)
+    }
+
     /// Another engine knows nothing of the lease, so the timeline is read once more.
     async fn require_undisturbed(&self) -> Result<()> {
         let folder = format!("{}/.hoodie", self.base.location);
@@ -50,7 +54,7 @@ impl Draft {
         } else if !self.pending.is_intact(now.writes.get(self.time())) {
             bail!(Conflict, "another writer has rolled back its instant {}", self.time());
         } else if self.is_new && self.base.exists().await? {
-            bail!(Conflict, "another writer has made a table at {}", self.base.location);
+            return Err(self.taken());
         }
         Ok(())
     }
@@ -82,7 +86,7 @@ impl Draft {
                     self.is_new.then(|| self.config.to_bytes().map(Vec::from)).transpose()?;
                 self.pending.complete(self.action(), &Vec::from_iter(kept), text, first).await?;
             } else if self.is_new && !storage.create(&properties, self.config.to_bytes()?).await? {
-                bail!(Conflict, "another writer has made a table at {location}");
+                return Err(self.taken());
             }
             Ok::<_, Error>(())
         };

@@ -18,7 +18,7 @@ use super::settings::refusal;
 use super::slices::{GroupId, PARTITION_MARKER};
 use super::write::{Layout, Means, Mode, Write, Written};
 use super::{Declared, Query, Settings, Slice, Table};
-use crate::catalog::{HUDI_PROPERTIES, ObjectName, Properties};
+use crate::catalog::{ObjectName, Properties, is_hudi_table};
 use crate::error::Result;
 use crate::iceberg::commit::TableLocks;
 use crate::iceberg::{Io, progress};
@@ -231,7 +231,7 @@ impl Draft {
 
 impl Table {
     async fn exists(&self) -> Result<bool> {
-        self.io.storage().object(&format!("{}{HUDI_PROPERTIES}", self.location))?.exists().await
+        is_hudi_table(self.io.storage(), &self.location).await
     }
 
     /// What a failed attempt to make it has left doesn't count.

@@ -230,7 +230,11 @@ impl Context<'_> {
         let removes = match &intent {
             Intent::OverwriteWhere(filter) => {
                 let rows = self.rows_of(id, &written.line).await?;
-                self.note_emptied(&rows, filter, &files).await?
+                let removes = self.note_emptied(&rows, filter, &files).await?;
+                if !removes && files.is_empty() {
+                    self.transaction.draft(id).note_read(&rows, filter.clone());
+                }
+                removes
             }
             _ => false,
         };

@@ -1,7 +1,7 @@
 //! CREATE TABLE and ALTER TABLE.
 
 use crate::auth::Privilege;
-use crate::catalog::{HUDI_PROPERTIES, Properties};
+use crate::catalog::{Properties, is_hudi_table};
 use crate::error::Result;
 use crate::hudi::{self, Declared, Options, Spelling};
 use crate::iceberg::define::{Definition, usual_folder};
@@ -81,7 +81,7 @@ impl Context<'_> {
             }
         };
         let declared = Declared { definition, options: &options, millis: &millis, spelling };
-        let exists = io.storage().object(&format!("{folder}{HUDI_PROPERTIES}"))?.exists().await?;
+        let exists = is_hudi_table(io.storage(), &folder).await?;
         if !exists && !definition.columns.is_empty() {
             self.transaction.create_hudi(name, &folder, &declared).await?;
             return self.transaction.name_hudi(name, &folder, &options.reading).await;

@@ -1,11 +1,15 @@
 //! The procedures that move a branch, or list its past.
 
+use iceberg::spec::MAIN_BRANCH;
+
 use super::arguments::{Arguments, Time};
 use super::{Procedure, Rows, Subject};
 use crate::error::Result;
-use crate::iceberg::Table;
 use crate::iceberg::cells::row;
+use crate::iceberg::commit::Operation;
 use crate::iceberg::maintain::history;
+use crate::iceberg::predicate::Predicate;
+use crate::iceberg::{Line, Table};
 use crate::sql::statements::Context;
 
 pub fn ancestors(table: &Table, arguments: &Arguments) -> Result<Rows> {
@@ -31,6 +35,7 @@ impl Context<'_> {
             }
             _ => None,
         };
+        let mut branches = vec![MAIN_BRANCH.to_owned()];
         let operations = match (procedure, picked) {
             (_, Some(id)) => history::cherry_pick(table, id).await?,
             (Procedure::RollbackToSnapshot, _) => {
@@ -42,13 +47,17 @@ impl Context<'_> {
             _ => {
                 let to = match (arguments.get("snapshot_id")?, arguments.get::<String>("ref")?) {
                     (Some(id), None) => id,
-                    (None, Some(name)) => table.require_ref(&name).await?.snapshot_id,
+                    (None, Some(name)) => {
+                        let reference = table.require_ref(&name).await?;
+                        branches.extend(reference.is_branch().then_some(name));
+                        reference.snapshot_id
+                    }
                     _ => bail!(InvalidArgument, "give either snapshot_id or ref"),
                 };
-                history::move_branch(table, iceberg::spec::MAIN_BRANCH, to).await?
+                history::move_branch(table, MAIN_BRANCH, to).await?
             }
         };
-        self.transaction.push(subject.id, operations).await?;
+        self.push_move(subject, operations, &branches).await?;
         Ok(vec![row![
             picked.or(table.snapshot_id()),
             self.transaction.current(subject.id).await?.snapshot_id()
@@ -65,13 +74,28 @@ impl Context<'_> {
         let head = |table: &Table| {
             table.metadata().snapshot_for_ref(&branch).map(|head| head.snapshot_id())
         };
-        self.transaction
-            .push(subject.id, history::fast_forward(&subject.table, &branch, &to).await?)
-            .await?;
+        let operations = history::fast_forward(&subject.table, &branch, &to).await?;
+        let mut branches = vec![branch.clone()];
+        branches.extend(subject.table.require_ref(&to).await?.is_branch().then_some(to));
+        self.push_move(subject, operations, &branches).await?;
         Ok(vec![row![
             &branch,
             head(&subject.table),
             head(&self.transaction.current(subject.id).await?)
         ]])
+    }
+
+    /// Finding nothing to move is a read of `branches`, on which the transaction's other writes may rest.
+    async fn push_move(
+        &mut self,
+        subject: &Subject,
+        operations: Vec<Operation>,
+        branches: &[String],
+    ) -> Result<()> {
+        for branch in branches.iter().filter(|_| operations.is_empty()) {
+            let table = subject.table.on(Line::branch(branch));
+            self.transaction.draft(subject.id).note_read(&table, Predicate::True);
+        }
+        self.transaction.push(subject.id, operations).await
     }
 }
