@@ -100,6 +100,16 @@ class Lake:
         self.db.close()
         wait_until(lambda: all(gate.is_idle() for gate in self.gates), "the last call has ended")
 
+    @contextmanager
+    def trapped(self, case: Case | None) -> Iterator[Trap]:
+        trap = Trap(case, self.server.stop)
+        for gate in self.gates:
+            gate.trap = trap
+        try:
+            yield trap
+        finally:
+            trap.unset()
+
     def etags(self) -> dict[str, str]:
         listed = self.minio.client.list_objects_v2(Bucket=self.bucket)
         return {entry["Key"]: entry["ETag"] for entry in listed.get("Contents", [])}
@@ -268,20 +278,16 @@ class Sweep:
 
     def perform(self, case: Case | None) -> tuple[Trap, Told]:
         lake, told = self.lake, SUCCESS
-        trap = Trap(case, lake.server.stop)
-        for gate in lake.gates:
-            gate.trap = trap
-        try:
-            for sql in self.statements:
-                lake.db.execute(sql)
-            if lake.optimizes:
-                told = self.await_run()
-            elif self.is_pipeline:
-                wait_until(lambda: lake.server.process.poll() or self.has_piped(), "the pipeline commits")
-        except psycopg.Error as error:
-            told = told_by(error)
-        finally:
-            trap.unset()
+        with lake.trapped(case) as trap:
+            try:
+                for sql in self.statements:
+                    lake.db.execute(sql)
+                if lake.optimizes:
+                    told = self.await_run()
+                elif self.is_pipeline:
+                    wait_until(lambda: lake.server.process.poll() or self.has_piped(), "the pipeline commits")
+            except psycopg.Error as error:
+                told = told_by(error)
         return trap, told
 
     def await_run(self) -> Told:

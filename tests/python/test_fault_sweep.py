@@ -260,6 +260,30 @@ def test_a_pipeline_that_is_stored_is_no_failure_though_it_starts_late(lake):
     assert any([sweep.trial(case) for case in listings if case.way == "lost reply"])
 
 
+@pytest.mark.parametrize(
+    ("sql", "after"), [("ALTER PIPELINE p RESUME", ["running"]), ("DROP PIPELINE p", [])]
+)
+def test_an_order_to_a_pipeline_fails_only_if_it_is_not_stored(lake, sql, after):
+    lake.optimizes, notices = False, []
+
+    def attempt(case):
+        lake.restore((*PLAIN, *SOURCE, PIPE, "ALTER PIPELINE p PAUSE"))
+        lake.db.add_notice_handler(lambda notice: notices.append(notice.message_primary))
+        with lake.trapped(case) as trap:
+            try:
+                lake.db.execute(sql)
+                expected = after
+            except psycopg.Error:
+                expected = ["paused"]
+        assert column(lake.state, "SELECT state FROM pipelines") == expected, case
+        return trap.calls
+
+    for call in attempt(None):
+        if "SELECT name, id, definition" in call.what:
+            attempt(Case(call, "error"))
+    assert any("may take effect late" in notice for notice in notices)
+
+
 def test_the_sweep_notices_a_second_commit_and_a_lost_file(lake, overwrite):
     lake.restore(overwrite.operation.setup)
     replaced = column(lake.db, "SELECT file_path FROM t.files")
